@@ -1,0 +1,40 @@
+# Every target makes its own virtual environment in .venv, at the versions of requirements.lock.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable
+
+.PHONY: install demo test lint bench lock
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	@if [ -t 0 ]; then yes=; else yes=--yes; fi; $(BIN)/phaseline demo $$yes --out demo-output
+
+test: .venv/.installed-dev
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/compare.py
+
+lock: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --quiet --output-file requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Phaseline needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/.installed

@@ -1,0 +1,19 @@
+"""The limits on what users hand in. A refusal names the setting and its value."""
+
+from dataclasses import dataclass
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_definition_bytes: int = 4 * MIB
+    max_activities: int = 10_000
+    max_json_depth: int = 64
+    max_expression_chars: int = 2_000
+    max_value_bytes: int = 16 * MIB
+    max_file_bytes: int = 5 * 1024 * MIB
+
+    def exceeded(self, name: str, what: str) -> str:
+        """The message for `what` being past the limit called `name`."""
+        return f"{what} is past the limit {name} = {getattr(self, name):,}"

@@ -1,0 +1,69 @@
+"""JSON values: the only data that flows, skills and the journal exchange.
+
+A value is checked and copied where it enters, so what the engine holds equals what a replay would read,
+and no caller keeps a reference into it.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, TypeAlias
+
+import msgspec
+
+from phaseline.bridge.limits import Limits
+
+Json: TypeAlias = Any
+
+
+class NotJson(ValueError):
+    """A value has no JSON form."""
+
+
+class PastLimit(NotJson):
+    """A value is too large or too deep."""
+
+
+def checked(value: object, what: str, limits: Limits) -> Json:
+    """A private, plain copy of `value`, which may hold pydantic models. `what` names it in errors."""
+    plain = _plain(value, limits.max_json_depth, what, limits)
+    try:
+        encoded = msgspec.json.encode(plain)
+        if len(encoded) <= limits.max_value_bytes:
+            return msgspec.json.decode(encoded)
+    except (ValueError, TypeError, OverflowError, msgspec.MsgspecError) as error:
+        raise NotJson(f"{what} is not JSON: {error}") from None
+    raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, of {len(encoded):,} bytes,"))
+
+
+def _plain(value: object, depth_left: int, where: str, limits: Limits) -> Json:
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, dict | list | tuple | Mapping):
+        if depth_left == 0:
+            raise PastLimit(limits.exceeded("max_json_depth", f"the nesting at {where[:80]}"))
+        if isinstance(value, list | tuple):
+            return [_plain(item, depth_left - 1, f"{where}[{index}]", limits) for index, item in enumerate(value)]
+        return {key: _plain(item, depth_left - 1, f"{where}.{key}", limits) for key, item in value.items()}
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise NotJson(f"{where} is {value}, which JSON cannot hold")
+        return float(value)
+    if isinstance(value, Enum):
+        return _plain(value.value, depth_left, where, limits)
+    if isinstance(value, str):
+        return "".join([value, ""])  # A subclass's own __str__ may say something else.
+    if hasattr(value, "__pydantic_serializer__") and not isinstance(value, type):
+        return _plain(value.__pydantic_serializer__.to_python(value, mode="json"), depth_left, where, limits)
+    raise NotJson(f"{where} has the type {type(value).__name__}, which is neither JSON nor a pydantic model")
+
+
+def copied(value: Json) -> Json:
+    """A deep copy of a value that is already checked."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def digest_of(value: object) -> str:
+    """A digest that ignores the order of keys."""
+    return "sha256:" + hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

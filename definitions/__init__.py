@@ -1,0 +1,1 @@
+"""Runnable examples, each a folder with a definition and its skills."""

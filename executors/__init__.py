@@ -1,0 +1,1 @@
+"""What runs skills, and what their authors import."""

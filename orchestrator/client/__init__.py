@@ -1,0 +1,1 @@
+"""The Python face of the engine, in-process or over HTTP."""

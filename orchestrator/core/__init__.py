@@ -1,0 +1,1 @@
+"""The pure core: commands go in and events come out, with no I/O, clock or randomness."""

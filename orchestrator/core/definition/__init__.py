@@ -1,0 +1,1 @@
+"""Definitions: reading their text, checking them whole, and resolving them into plans."""

@@ -1,0 +1,108 @@
+"""Refusals. Each says what was expected and what was found, and has a stable code and an HTTP status."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing wrong with an input. `path` reads like `phases[0].autoAdvance`, and is empty for the whole."""
+
+    path: str
+    message: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = [f"line {self.line}" if self.line else "", self.path]
+        return ": ".join([*filter(None, place), self.message])
+
+
+class PhaselineError(Exception):
+    """The base of everything that Phaseline raises on purpose."""
+
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+
+    def __init__(self, message: str, errors: Sequence[Fault] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.errors = list(errors)
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.message, *map(str, self.errors)])
+
+
+class Invalid(PhaselineError):
+    """The input is wrong; `errors` lists every fault."""
+
+    code = "invalid"
+    status = 422
+
+
+class Unreadable(Invalid):
+    """The input is not text of the expected format."""
+
+    code = "unreadable"
+    status = 400
+
+
+class TooLarge(Invalid):
+    """The input is past a limit."""
+
+    code = "too_large"
+    status = 413
+
+
+class Unauthorized(PhaselineError):
+    """The caller did not show a valid token."""
+
+    code = "unauthorized"
+    status = 401
+
+
+class Forbidden(PhaselineError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+    status = 403
+
+
+class NotFound(PhaselineError):
+    """There is no such definition, flow, request or file."""
+
+    code = "not_found"
+    status = 404
+
+
+class Conflict(PhaselineError):
+    """The flow or request is not in a state that allows this."""
+
+    code = "conflict"
+    status = 409
+
+
+class Unavailable(PhaselineError):
+    """The engine or its storage cannot be reached. Trying again later may work."""
+
+    code = "unavailable"
+    status = 503
+
+
+class FlowFailed(PhaselineError):
+    """A flow whose result was awaited has failed or was cancelled."""
+
+    code = "flow_failed"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A clause that suggests the nearest known name, or nothing."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def format_path(parts: Iterable[str | int]) -> str:
+    """`("phases", 0, "phaseId")` as `phases[0].phaseId`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).removeprefix(".")

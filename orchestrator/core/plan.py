@@ -1,0 +1,197 @@
+"""A plan is a definition with every default resolved: the only form of it that the engine runs.
+
+Plans are stored, and a flow pins one by digest. So no field has a default: a later release that changes a
+default of the definition language cannot change a flow that has started. Durations are milliseconds.
+Expressions and templates are kept as their source text.
+"""
+
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from phaseline.bridge.values import Json
+
+END = "END"
+"""The target of a `next` rule that ends the flow. No phase may have this id."""
+
+NO_PHASE = ""
+"""The id of the one phase that holds the activities of a definition without phases."""
+
+
+class _Part(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Policy(_Part, frozen=True):
+    """Where and how an activity's attempts run: its `agentConfig`."""
+
+    executor: Literal["local", "remote", "queue"]
+    service: str | None
+    timeout_ms: int | None
+    heartbeat_timeout_ms: int
+    retry_count: int
+    retry_backoff: Literal["EXPONENTIAL", "LINEAR", "FIXED"]
+    retry_delay_ms: int
+    retry_max_delay_ms: int
+    unavailable_timeout_ms: int
+    fallback: Literal["FAIL", "LOCAL", "HUMAN_ESCALATE", "SKIP", "ROLLBACK"]
+    fallback_skill_id: str | None
+    rollback_to: str
+    """A phase id: the activity's own phase unless the definition names another."""
+
+
+class Task(_Part, frozen=True, tag="TASK"):
+    skill_id: str
+
+
+class Human(_Part, frozen=True, tag="HUMAN"):
+    mode: Literal["CONFIRM", "CHOICE", "FORM"]
+    prompt: str | None
+    choices: Json
+    """A list whose strings are templates, or one template that gives a list."""
+    schema: Json
+    assignees: list[str] | str | None
+    approvals: int
+    timeout_ms: int | None
+    on_timeout: Literal["FAIL", "REJECT", "APPROVE", "ESCALATE"]
+    on_reject: Literal["ROLLBACK", "FAIL", "END", "CONTINUE"]
+    rollback_to: str
+    reject_output: str | None
+
+
+class Agent(_Part, frozen=True, tag="AGENT"):
+    system_prompt: str | None
+    prompt: str | None
+    model: str | None
+    tool_sets: list[str]
+    mcp_server_urls: list[str]
+    attachments: list[str] | str | None
+    output_schema: Json
+    approve_tools: list[str] | bool
+    max_iterations: int
+    on_max_iterations: Literal["ANSWER", "FAIL"]
+
+
+class Child(_Part, frozen=True, tag="FLOW"):
+    """Exactly one of the two is set."""
+
+    definition_id: str | None
+    plan: "Plan | None"
+
+
+class Wait(_Part, frozen=True, tag="WAIT"):
+    """Exactly one of `duration`, `until` and `signal` is set."""
+
+    duration: int | str | None
+    """Milliseconds, or a template that gives a duration."""
+    until: str | None
+    signal: str | None
+    timeout_ms: int | None
+    on_timeout: Literal["FAIL", "SKIP"]
+
+
+Work: TypeAlias = Task | Human | Agent | Child | Wait
+
+
+class Activity(_Part, frozen=True):
+    id: str
+    display_name: str
+    phase_id: str
+    agent_id: str
+    work: Work
+    input_key: str | None
+    input: dict[str, str] | None
+    params: dict[str, Json]
+    output_key: str
+    after: list[str]
+    """All that it waits for directly, whether by `after`, by its place in the list or as a gate."""
+    when: str | None
+    for_each: str | None
+    max_concurrency: int
+    max_failures: int
+    compensate: str | None
+    effect: Literal["RETRYABLE", "ONCE"]
+    policy: Policy
+
+    @property
+    def type(self) -> str:
+        return str(self.work.__struct_config__.tag)
+
+
+class Rule(_Part, frozen=True):
+    when: str | None
+    to: str
+
+
+class Phase(_Part, frozen=True):
+    id: str
+    display_name: str
+    activities: list[str]
+    """In listed order, with the gate last."""
+    gate: str | None
+    auto_advance: bool
+    when: str | None
+    next: list[Rule]
+    max_visits: int
+
+
+class Budget(_Part, frozen=True):
+    tokens: int | None
+    cost: float | None
+
+
+class Chat(_Part, frozen=True):
+    include_outputs: bool
+    include_exception_details: bool
+    mcp_may_answer: bool
+
+
+class Schedule(_Part, frozen=True):
+    cron: str
+    timezone: str
+    input: dict[str, Json]
+    overlap: Literal["SKIP", "ALLOW"]
+
+
+class Plan(_Part, frozen=True, dict=True):
+    id: str
+    display_name: str
+    description: str | None
+    metadata: dict[str, Json]
+    input_schema: Json
+    phases: list[Phase]
+    """In stage order, and never empty."""
+    activities: list[Activity]
+    """In the order of their phases' lists."""
+    output: str | None
+    budget: Budget | None
+    compensate_on: list[Literal["FAIL", "REJECT", "CANCEL"]]
+    chat: Chat
+    schedule: Schedule | None
+
+    @cached_property
+    def activity(self) -> dict[str, Activity]:
+        return {activity.id: activity for activity in self.activities}
+
+    @cached_property
+    def phase(self) -> dict[str, Phase]:
+        return {phase.id: phase for phase in self.phases}
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        """Each phase's place in stage order."""
+        return {phase.id: position for position, phase in enumerate(self.phases)}
+
+    @cached_property
+    def followers(self) -> dict[str, list[str]]:
+        """For each activity, those that wait for it directly."""
+        followers: dict[str, list[str]] = {activity.id: [] for activity in self.activities}
+        for activity in self.activities:
+            for earlier in activity.after:
+                followers[earlier].append(activity.id)
+        return followers
+
+    @cached_property
+    def output_keys(self) -> frozenset[str]:
+        return frozenset(activity.output_key for activity in self.activities)

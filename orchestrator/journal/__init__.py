@@ -1,0 +1,1 @@
+"""Durable storage of commits, and the read models kept beside them."""

@@ -1,0 +1,1 @@
+"""The shell around the core: it commits decisions, then acts on them."""

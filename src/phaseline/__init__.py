@@ -1,0 +1,60 @@
+"""Phaseline: an event-sourced orchestrator for multi-agent workflows.
+
+The names here are the public interface. Every module below this one is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from phaseline.executors.context import Context
+    from phaseline.executors.skill import NonRetryable, Retry, skill
+    from phaseline.orchestrator.client.embedded import Orchestrator
+    from phaseline.orchestrator.client.flow import Flow
+    from phaseline.orchestrator.client.http import Client
+    from phaseline.orchestrator.core.definition.models import Definition
+    from phaseline.orchestrator.core.errors import Conflict, FlowFailed, Invalid, NotFound, PhaselineError, Unavailable
+    from phaseline.orchestrator.core.resources import Event, FlowState, Request
+
+__all__ = [
+    "Client",
+    "Conflict",
+    "Context",
+    "Definition",
+    "Event",
+    "Flow",
+    "FlowFailed",
+    "FlowState",
+    "Invalid",
+    "NonRetryable",
+    "NotFound",
+    "Orchestrator",
+    "PhaselineError",
+    "Request",
+    "Retry",
+    "Unavailable",
+    "skill",
+]
+
+# Each name loads on first use, so that a skill's file or `phaseline --help` does not pay for the engine.
+_HOMES = {
+    "executors.context": ("Context",),
+    "executors.skill": ("NonRetryable", "Retry", "skill"),
+    "orchestrator.client.embedded": ("Orchestrator",),
+    "orchestrator.client.flow": ("Flow",),
+    "orchestrator.client.http": ("Client",),
+    "orchestrator.core.definition.models": ("Definition",),
+    "orchestrator.core.errors": ("Conflict", "FlowFailed", "Invalid", "NotFound", "PhaselineError", "Unavailable"),
+    "orchestrator.core.resources": ("Event", "FlowState", "Request"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"phaseline.{module}"), name)
+        raise AttributeError(f"module 'phaseline' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,5 @@
+"""`python -m phaseline` is the `phaseline` command."""
+
+from phaseline.orchestrator.cli.main import main
+
+main()
