@@ -1,0 +1,77 @@
+"""Finding skills in files, modules and objects."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from phaseline.executors.skill import Skill, skills_of
+from phaseline.executors.tracebacks import user_traceback
+
+Source: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
+
+
+class BadSkills(Exception):
+    """A source of skills cannot be used."""
+
+
+def load_skills(sources: Iterable[Source] | Source) -> dict[str, Skill]:
+    """The skills by id, from Python files, module names, modules and decorated functions."""
+    if isinstance(sources, str) or not isinstance(sources, Iterable):
+        sources = [sources]
+    skills: dict[str, Skill] = {}
+    modules: dict[Path, ModuleType] = {}
+    for source in sources:
+        for each in _skills_in(source, modules):
+            known = skills.setdefault(each.id, each)
+            if known.function is not each.function:
+                raise BadSkills(f"two skills have the id {each.id!r}: {_place(known)} and {_place(each)}")
+    return skills
+
+
+def _skills_in(source: Source, modules: dict[Path, ModuleType]) -> list[Skill]:
+    holder = _import(source, modules) if isinstance(source, str | os.PathLike) else source
+    members = vars(holder).values() if isinstance(holder, ModuleType) else [holder]
+    found = [each for member in members for each in skills_of(member)]
+    if not found:
+        raise BadSkills(f"found no function marked with @skill in {source}")
+    return found
+
+
+def _import(source: str | os.PathLike[str], modules: dict[Path, ModuleType]) -> ModuleType:
+    name = os.fspath(source)
+    is_module_name = all(part.isidentifier() for part in name.split(".")) and not name.lower().endswith(".py")
+    path = Path(name).resolve()
+    if not is_module_name and not path.is_file():
+        raise BadSkills(f"there is no skills file {name}")
+    try:
+        if is_module_name:
+            return importlib.import_module(name)
+        if path not in modules:
+            modules[path] = _run_file(path)
+    except Exception as error:
+        raise BadSkills(f"cannot load the skills in {name}:\n{user_traceback(error)}") from error
+    return modules[path]
+
+
+def _run_file(path: Path) -> ModuleType:
+    # Every project calls its file skills.py, so the module is named after the whole path.
+    name = f"{path.stem.replace('.', '_')}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    assert spec and spec.loader
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # For the modules beside it; last, so that they shadow nothing.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _place(skill: Skill) -> str:
+    code = getattr(skill.function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(skill.function)

@@ -1,0 +1,89 @@
+"""Running one attempt of a skill, so that whatever the skill does becomes an outcome and harms nothing else."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+
+from phaseline.bridge.outcomes import Assignment, Failure, Outcome, Success
+from phaseline.bridge.values import NotJson, checked
+from phaseline.executors.context import Context, Host
+from phaseline.executors.loops import SkillLoop
+from phaseline.executors.skill import NonRetryable, Retry, Skill
+from phaseline.executors.threads import SkillThreads
+from phaseline.executors.tracebacks import storable, summary, user_traceback
+
+
+class Runner:
+    """Runs skills. With `isolate`, `async def` skills get an event loop apart from the caller's."""
+
+    def __init__(self, *, isolate: bool) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._threads = SkillThreads()
+        self._skill_loop = SkillLoop() if isolate else None
+
+    def start(
+        self, skill: Skill, assignment: Assignment, host: Host, report: Callable[[Outcome], None]
+    ) -> Callable[[], object]:
+        """Begin an attempt, and return what interrupts it once `host.cancelled` is true.
+
+        `report` is called on the caller's loop, unless the attempt ends by being interrupted.
+        """
+        context = Context(assignment, host)
+
+        def report_from_afar(outcome: Outcome) -> None:
+            if not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(report, outcome)
+
+        if not skill.is_async:
+            return self._threads.start(lambda: report_from_afar(_run_plain(skill, context, host)))
+        if self._skill_loop:
+            return self._skill_loop.start(lambda: _run_async(skill, context, host, report_from_afar))
+        return self._loop.create_task(_run_async(skill, context, host, report)).cancel
+
+    def close(self) -> None:
+        self._threads.close()
+        if self._skill_loop:
+            self._skill_loop.close()
+
+
+async def _run_async(skill: Skill, context: Context, host: Host, report: Callable[[Outcome], None]) -> None:
+    try:
+        outcome = _success(skill, context, host, await skill.function(context))
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # Even SystemExit, or a cancellation of the skill's own making.
+        if isinstance(error, asyncio.CancelledError) and host.cancelled:
+            raise
+        outcome = _failure(error)
+    report(outcome)
+
+
+def _run_plain(skill: Skill, context: Context, host: Host) -> Outcome:
+    try:
+        result = skill.function(context)
+        if inspect.iscoroutine(result):  # An `async def` under a decorator that hides it.
+            result = asyncio.run(result)
+        return _success(skill, context, host, result)
+    except BaseException as error:
+        return _failure(error)
+
+
+def _success(skill: Skill, context: Context, host: Host, returned: object) -> Outcome:
+    try:
+        result = checked(returned, "result", host.limits)
+    except NotJson as error:
+        return Failure(storable(f"the skill {skill.id!r} returned what cannot be stored: {error}"), retryable=False)
+    files, reads = context._effects()
+    return Success(result, files, reads, skill.version)
+
+
+def _failure(error: BaseException) -> Failure:
+    message = summary(error)
+    if type(error) in (NonRetryable, Retry):
+        message = message.partition(": ")[2] or message  # The author chose these words for people.
+    return Failure(
+        message,
+        retryable=not isinstance(error, NonRetryable),
+        retry_after_ms=error.after_ms if isinstance(error, Retry) else None,
+        traceback=user_traceback(error),
+    )

@@ -1,0 +1,29 @@
+"""Errors as a skill's author wants to read them."""
+
+import traceback
+from pathlib import Path
+
+_MAX_CHARS = 16_000
+_OURS = (str(Path(__file__).parent), "<frozen importlib")
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback from the author's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+        frames = frames.tb_next
+    return storable("".join(traceback.format_exception(type(error), error, frames)).rstrip())
+
+
+def summary(error: BaseException) -> str:
+    """The exception's type and message."""
+    described = traceback.TracebackException(type(error), error, None, compact=True)  # Survives a broken __str__.
+    return storable(f"{type(error).__name__}: {described}".removesuffix(": "))
+
+
+def storable(text: str) -> str:
+    """Text of a bounded length that UTF-8 can hold."""
+    if len(text) > _MAX_CHARS:
+        half = _MAX_CHARS // 2
+        text = f"{text[:half]}\n[{len(text) - _MAX_CHARS:,} characters left out]\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,210 @@
+"""Bytes by their SHA-256, on any fsspec URL. A blob is durable once its writer is closed, and never changes."""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, cast
+
+from phaseline.vfs.manifest import File
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+INLINE_BYTES = 4096
+"""Files up to this size travel inside events, and so cost no sync of their own."""
+CHUNK_BYTES = 1024 * 1024
+
+_DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
+
+
+class Blobs(ABC):
+    """Where the bytes of files that are not inline live. Every method may block."""
+
+    @abstractmethod
+    def open_blob(self, digest: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def adopt(self, spooled: Path, digest: str) -> None:
+        """Store a spooled file durably under its digest. The file may be moved."""
+
+    def spool_folder(self) -> Path | None:
+        """Where to keep a file while it is written; None for the system's temporary folder."""
+        return None
+
+    def open(self, file: File) -> IO[bytes]:
+        return io.BytesIO(file.data) if file.data is not None else self.open_blob(file.digest)
+
+    def read(self, file: File) -> bytes:
+        if file.data is not None:
+            return file.data
+        with self.open_blob(file.digest) as stream:
+            return stream.read()
+
+
+class BlobStore(Blobs):
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @cached_property
+    def _location(self) -> tuple[Any, str]:
+        from fsspec.core import url_to_fs
+
+        # A cached listing would hide the blobs that other processes add.
+        filesystem, root = url_to_fs(self.url, use_listings_cache=False, skip_instance_cache=True)
+        return filesystem, root.rstrip("/")
+
+    @cached_property
+    def _is_local(self) -> bool:
+        return "file" in self._location[0].protocol
+
+    def check(self) -> None:
+        """Raise now if the URL names no file system that is installed."""
+        self.spool_folder()
+
+    def spool_folder(self) -> Path | None:
+        if not self._is_local:
+            return None
+        folder = Path(self._location[1], "spool")  # On the blobs' own disk, so that adopting is a rename.
+        _make_durable_folder(folder)
+        return folder
+
+    def open_blob(self, digest: str) -> IO[bytes]:
+        try:
+            return cast(IO[bytes], self._location[0].open(self._path(digest), "rb"))
+        except FileNotFoundError:
+            raise OSError(errno.EIO, f"the blob {digest} is missing from {self.url}") from None
+
+    def adopt(self, spooled: Path, digest: str) -> None:
+        filesystem, path = self._location[0], self._path(digest)
+        if self._is_local:
+            _move_durably(spooled, Path(path))
+        elif not filesystem.exists(path):
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.put_file(str(spooled), path)
+
+    def _path(self, digest: str) -> str:
+        match = _DIGEST.fullmatch(digest)
+        if match is None:
+            raise ValueError(f"expected a digest of the form sha256:<64 hex digits>, but found {digest!r}")
+        return f"{self._location[1]}/sha256/{match[1][:2]}/{match[1]}"
+
+
+class BlobWriter(io.RawIOBase):
+    """Streams one file in, hashing as it goes. `close` stores it and sets `file`; `discard` leaves nothing."""
+
+    def __init__(
+        self,
+        blobs: Blobs,
+        max_bytes: int,
+        *,
+        inline_bytes: int = INLINE_BYTES,
+        on_stored: Callable[[File], None] | None = None,
+    ) -> None:
+        self._blobs = blobs
+        self._max_bytes = max_bytes
+        self._inline_bytes = inline_bytes
+        self._on_stored = on_stored
+        self._hash = hashlib.sha256()
+        self._size = 0
+        self._small = bytearray()
+        self._spool: IO[bytes] | None = None
+        self.file: File | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, data: "ReadableBuffer") -> int:
+        if self.closed:
+            raise ValueError("write to a closed file")
+        view = memoryview(data).cast("B")
+        try:
+            self._append(view)
+        except OSError:
+            self.discard()  # A file with a piece missing must never be stored.
+            raise
+        return len(view)
+
+    def _append(self, view: memoryview) -> None:
+        self._size += len(view)
+        if self._size > self._max_bytes:
+            raise OSError(errno.EFBIG, f"the file is past the limit max_file_bytes = {self._max_bytes:,}")
+        self._hash.update(view)
+        if self._size <= self._inline_bytes:
+            self._small += view
+            return
+        if self._spool is None:
+            self._spool = tempfile.NamedTemporaryFile(dir=self._blobs.spool_folder(), delete=False)  # noqa: SIM115
+            self._spool.write(self._small)
+        self._spool.write(view)
+
+    def copy_from(self, source: IO[bytes]) -> None:
+        try:
+            shutil.copyfileobj(source, self, CHUNK_BYTES)
+        except BaseException:
+            self.discard()
+            raise
+
+    def store(self) -> File:
+        self.close()
+        if self.file is None:
+            raise ValueError("the file was discarded")
+        return self.file
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        digest = "sha256:" + self._hash.hexdigest()
+        try:
+            if self._spool is not None:
+                self._spool.close()
+                self._blobs.adopt(Path(self._spool.name), digest)
+        finally:
+            self.discard()
+        self.file = File(digest, self._size, bytes(self._small) if self._spool is None else None)
+        if self._on_stored:
+            self._on_stored(self.file)
+
+    def discard(self) -> None:
+        super().close()
+        if self._spool is not None:
+            Path(self._spool.name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Flushing bytes that nobody wants may fail on a full disk.
+                self._spool.close()
+
+
+def _move_durably(source: Path, target: Path) -> None:
+    if not target.exists():
+        _make_durable_folder(target.parent)
+        with source.open("rb+") as file:
+            os.fsync(file.fileno())
+        source.replace(target)
+    _sync_folder(target.parent)  # Even if it was there: whoever put it there may not have synced yet.
+
+
+def _make_durable_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_durable_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

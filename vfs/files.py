@@ -1,0 +1,68 @@
+"""`ctx.vfs`: a workspace for `async def` skills. Only the blob store is reached through a thread."""
+
+import asyncio
+import json
+import os
+from typing import Any, TypeAlias
+
+from phaseline.vfs.workspace import Workspace
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class Files:
+    """A flow's files as one attempt sees them. A relative path is taken from the activity's home folder."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    async def read(self, path: StrPath) -> bytes:
+        file = self._workspace.require(self._workspace.resolve(path))
+        return file.data if file.data is not None else await asyncio.to_thread(self._workspace.blobs.read, file)
+
+    async def read_text(self, path: StrPath, encoding: str | None = None) -> str:
+        """A file's text. Without `encoding` it may be UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+        data = await self.read(path)
+        try:
+            return data.decode(encoding or json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            error.reason += f" in {self._workspace.resolve(path)}"
+            raise
+
+    async def read_json(self, path: StrPath) -> Any:
+        try:
+            return json.loads(await self.read_text(path))
+        except json.JSONDecodeError as error:
+            message = f"{self._workspace.resolve(path)} is not JSON: {error.msg}"
+            raise json.JSONDecodeError(message, error.doc, error.pos) from None
+
+    async def write(self, path: StrPath, data: bytes | str) -> None:
+        """Write bytes, or text as UTF-8."""
+        if not isinstance(data, bytes | bytearray | memoryview | str):
+            raise TypeError(f"expected bytes or text, but found {type(data).__name__}; write_json takes JSON values")
+        content, resolved = data.encode() if isinstance(data, str) else bytes(data), self._workspace.resolve(path)
+        if self._workspace.fits_inline(len(content)):
+            self._workspace.write(resolved, content)
+        else:
+            await asyncio.to_thread(self._workspace.write, resolved, content)
+
+    async def write_json(self, path: StrPath, value: object) -> None:
+        """Write a JSON value or a pydantic model, indented so that its diffs can be read."""
+        await self.write(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=_dump) + "\n")
+
+    async def list(self, path: StrPath = ".") -> list[str]:
+        """The sorted absolute paths of the files under a folder, at any depth. An absent folder has none."""
+        return self._workspace.files_under(self._workspace.resolve(path))
+
+    async def exists(self, path: StrPath) -> bool:
+        return self._workspace.exists(self._workspace.resolve(path))
+
+    async def delete(self, path: StrPath) -> None:
+        """Delete a file, or a folder with all that is under it."""
+        self._workspace.delete(self._workspace.resolve(path))
+
+
+def _dump(value: Any) -> Any:
+    if hasattr(value, "__pydantic_serializer__"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"{type(value).__name__} is neither JSON nor a pydantic model")

@@ -1,0 +1,147 @@
+"""The map from path to content. It is folded from events and holds no bytes but those of small files.
+
+Folders are not stored: a folder exists while a file is under it.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from msgspec import UNSET, Struct, field
+from msgspec.structs import replace
+
+from phaseline.vfs import paths
+from phaseline.vfs.versions import Versions
+
+FOLDER = "folder"
+
+
+class File(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    digest: str
+    size: int
+    data: bytes | None = None
+    """The bytes of a small file. Those of any other are in the blob store."""
+    executable: bool = False
+    link: str | None = None
+    activity_id: str | None = None
+    """What wrote it. The manifest fills this in; events leave it out."""
+
+    @property
+    def content(self) -> tuple[str, bool, str | None]:
+        return self.digest, self.executable, self.link
+
+
+Changes: TypeAlias = dict[str, File | None]
+"""Files by path, with None for one that is deleted."""
+
+
+def same_content(one: File | None, other: File | None) -> bool:
+    return (one and one.content) == (other and other.content)
+
+
+class FolderIndex(Struct):
+    """Every name that each folder has ever held, so that a listing visits only that folder."""
+
+    names: dict[str, dict[str, None]] = {}
+
+    def add(self, path: str) -> None:
+        for folder, name in paths.lineage(path):
+            known = self.names.setdefault(folder, {})
+            if name in known:
+                break
+            known[name] = None
+
+    def of(self, folder: str) -> list[str]:
+        return list(self.names.get(folder, ()))
+
+
+class Manifest(Struct):
+    """A flow's files through its whole history."""
+
+    versions: Versions[File] = field(default_factory=Versions)
+    folders: FolderIndex = field(default_factory=FolderIndex)
+
+    def apply(self, changes: Mapping[str, File | None], seq: int, activity_id: str | None = None) -> None:
+        for path, file in changes.items():
+            self.versions.put(path, replace(file, activity_id=activity_id) if file else UNSET, seq)
+            self.folders.add(path)
+
+
+class Tree(ABC):
+    """Files as they stand at one moment."""
+
+    @abstractmethod
+    def get(self, path: str) -> File | None: ...
+
+    @abstractmethod
+    def names(self, folder: str) -> Iterable[str]:
+        """The names that may be in a folder: at least all that are."""
+
+    def walk(self, folder: str) -> Iterator[tuple[str, File]]:
+        """The files under a folder at any depth, in no fixed order."""
+        for name in self.names(folder):
+            path = paths.join(folder, name)
+            if file := self.get(path):
+                yield path, file
+            else:
+                yield from self.walk(path)
+
+    def is_folder(self, path: str) -> bool:
+        return path == "/" or next(self.walk(path), None) is not None
+
+    def obstacle(self, path: str) -> str | None:
+        """The file above `path`, or a file under it, that keeps it from being a file."""
+        above = (folder for folder, _ in paths.lineage(path) if self.get(folder))
+        return next(above, None) or next((under for under, _ in self.walk(path)), None)
+
+    def observe(self, path: str) -> str | None:
+        """What a reader learns of a path: its file's digest, that it is a folder, or that nothing is there."""
+        if file := self.get(path):
+            return file.digest
+        return FOLDER if self.is_folder(path) else None
+
+    def listing_digest(self, folder: str) -> str:
+        names = "\n".join(sorted(path for path, _ in self.walk(folder)))
+        return "sha256:" + hashlib.sha256(names.encode()).hexdigest()
+
+
+class Snapshot(Tree):
+    """A manifest at one position, with the tree at `previous_seq` readable under `/previous/`."""
+
+    def __init__(self, manifest: Manifest, seq: int, previous_seq: int = 0) -> None:
+        self._manifest = manifest
+        self._seq = seq
+        self._previous_seq = previous_seq
+
+    def get(self, path: str) -> File | None:
+        return self._manifest.versions.get(*self._locate(path)) or None
+
+    def names(self, folder: str) -> list[str]:
+        return self._manifest.folders.of(self._locate(folder)[0])
+
+    def _locate(self, path: str) -> tuple[str, int]:
+        if paths.is_within(path, paths.PREVIOUS):
+            return path.removeprefix(paths.PREVIOUS) or "/", self._previous_seq
+        return path, self._seq
+
+
+class Overlay(Tree):
+    """A tree with changes laid over it."""
+
+    def __init__(self, base: Tree, changes: Mapping[str, File | None] | None = None) -> None:
+        self.base = base
+        self.changes: Changes = {}
+        self._folders = FolderIndex()
+        for path, file in (changes or {}).items():
+            self.put(path, file)
+
+    def put(self, path: str, file: File | None) -> None:
+        self.changes[path] = file
+        self._folders.add(path)
+
+    def get(self, path: str) -> File | None:
+        return self.changes[path] if path in self.changes else self.base.get(path)
+
+    def names(self, folder: str) -> Iterable[str]:
+        return dict.fromkeys([*self.base.names(folder), *self._folders.of(folder)])

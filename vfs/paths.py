@@ -1,0 +1,51 @@
+"""Paths in a flow's tree: absolute, separated by `/`, and never above the root."""
+
+import re
+from collections.abc import Iterator
+
+INPUTS = "/inputs"
+PREVIOUS = "/previous"
+
+_MAX_NAME_BYTES = 255
+_MAX_DEPTH = 128
+# A backslash separates folders on Windows, where it would let a name escape an exported tree.
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+
+
+class BadPath(ValueError):
+    """A path that cannot name a file of a flow."""
+
+
+def resolve(path: str, home: str = "/") -> str:
+    """The absolute, normal form of `path`, which is taken from `home` if it is relative."""
+    if found := _FORBIDDEN.search(path):
+        raise BadPath(f"the path {path!r} holds {found.group()!r}, which a path may not")
+    names: list[str] = []
+    for name in (path if path.startswith("/") else f"{home}/{path}").split("/"):
+        if name == "..":
+            if not names:
+                raise BadPath(f"the path {path!r} leads out of the flow's files")
+            names.pop()
+        elif len(name.encode()) > _MAX_NAME_BYTES:
+            raise BadPath(f"the name {name[:40]!r}... is longer than {_MAX_NAME_BYTES} bytes")
+        elif name not in ("", "."):
+            names.append(name)
+    if len(names) > _MAX_DEPTH:
+        raise BadPath(f"the path {path[:40]!r}... is more than {_MAX_DEPTH} folders deep")
+    return "/" + "/".join(names)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return folder == "/" or path == folder or path.startswith(folder + "/")
+
+
+def join(folder: str, name: str) -> str:
+    return f"/{name}" if folder == "/" else f"{folder}/{name}"
+
+
+def lineage(path: str) -> Iterator[tuple[str, str]]:
+    """Each (folder, name) on the way from `path` up to the root."""
+    while path != "/":
+        folder, _, name = path.rpartition("/")
+        path = folder or "/"
+        yield path, name

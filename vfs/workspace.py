@@ -1,0 +1,129 @@
+"""What one attempt sees: its execution's snapshot plus its own writes, which nobody else sees until it completes.
+
+Whatever it learns from the snapshot is recorded, so that the engine can later tell what its result depends on.
+"""
+
+import errno
+import os
+import threading
+from typing import IO
+
+from phaseline.vfs import paths
+from phaseline.vfs.blobs import INLINE_BYTES, Blobs, BlobWriter
+from phaseline.vfs.manifest import Changes, File, Overlay, Tree, same_content
+
+_INLINE_BYTES_PER_ATTEMPT = 8 * 1024 * 1024
+"""Past this, small files go to the blob store too, which bounds the size of one event."""
+
+
+class Workspace:
+    def __init__(self, snapshot: Tree, blobs: Blobs, home: str, max_file_bytes: int) -> None:
+        self.home = home
+        self.blobs = blobs
+        self.files_read: dict[str, str | None] = {}
+        self.folders_listed: dict[str, str] = {}
+        self._tree = Overlay(snapshot)
+        self._max_file_bytes = max_file_bytes
+        self._inline_bytes_left = _INLINE_BYTES_PER_ATTEMPT
+        self._lock = threading.Lock()
+
+    def resolve(self, path: str | os.PathLike[str]) -> str:
+        return paths.resolve(os.fspath(path), self.home)
+
+    def find(self, path: str) -> File | None:
+        """The file at a resolved path, if there is one."""
+        if path not in self._tree.changes:
+            self._record_read(path)
+        return self._tree.get(path)
+
+    def require(self, path: str) -> File:
+        if file := self.find(path):
+            return file
+        raise _os_error(errno.EISDIR if self._tree.is_folder(path) else errno.ENOENT, path)
+
+    def exists(self, path: str) -> bool:
+        return self.find(path) is not None or self._tree.is_folder(path)
+
+    def files_under(self, folder: str) -> list[str]:
+        self._record_listing(folder)
+        return sorted(path for path, _ in self._tree.walk(folder))
+
+    def children(self, folder: str) -> list[str]:
+        """The paths of the files and folders directly in a folder."""
+        self._record_listing(folder)
+        candidates = (paths.join(folder, name) for name in self._tree.names(folder))
+        return sorted(path for path in candidates if self._tree.get(path) or self._tree.is_folder(path))
+
+    def open(self, path: str) -> IO[bytes]:
+        return self.blobs.open(self.require(path))
+
+    def create(self, path: str) -> BlobWriter:
+        """A writer whose file is staged when it is closed."""
+        self._check_writable(path)
+        return BlobWriter(
+            self.blobs,
+            self._max_file_bytes,
+            inline_bytes=INLINE_BYTES if self.fits_inline(INLINE_BYTES) else 0,
+            on_stored=lambda file: self.stage(path, file),
+        )
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.create(path) as writer:
+            writer.write(data)
+
+    def fits_inline(self, size: int) -> bool:
+        """Whether a file of this size is written without touching the blob store."""
+        return size <= INLINE_BYTES <= self._inline_bytes_left
+
+    def stage(self, path: str, file: File) -> None:
+        with self._lock:
+            self._check_writable(path)
+            self._inline_bytes_left -= len(file.data or b"")
+            self._tree.put(path, file)
+
+    def delete(self, path: str) -> None:
+        """Delete a file, or a folder with all that is under it."""
+        doomed = [path] if self.find(path) else self.files_under(path)
+        if not doomed:
+            raise _os_error(errno.ENOENT, path)
+        with self._lock:
+            for each in doomed:
+                _check_not_read_only(each)
+            for each in doomed:
+                self._tree.put(each, None)
+
+    def changes(self) -> Changes:
+        """What differs from the snapshot. Writing what was already there counts as having read it."""
+        changed: Changes = {}
+        with self._lock:
+            for path, file in self._tree.changes.items():
+                if same_content(file, self._tree.base.get(path)):
+                    self._record_read(path)
+                else:
+                    changed[path] = file
+        return changed
+
+    def _record_read(self, path: str) -> None:
+        if path not in self.files_read:
+            self.files_read[path] = self._tree.base.observe(path)
+
+    def _record_listing(self, folder: str) -> None:
+        if folder not in self.folders_listed:
+            self.folders_listed[folder] = self._tree.base.listing_digest(folder)
+
+    def _check_writable(self, path: str) -> None:
+        _check_not_read_only(path)
+        if self._tree.is_folder(path):
+            raise _os_error(errno.EISDIR, path)
+        if obstacle := self._tree.obstacle(path):
+            raise NotADirectoryError(errno.ENOTDIR, f"{obstacle} is a file, not a folder", path)
+
+
+def _check_not_read_only(path: str) -> None:
+    for folder in (paths.INPUTS, paths.PREVIOUS):
+        if paths.is_within(path, folder):
+            raise PermissionError(errno.EROFS, f"{folder}/ is read-only", path)
+
+
+def _os_error(code: int, path: str) -> OSError:
+    return OSError(code, os.strerror(code), path)  # OSError picks the subclass, such as FileNotFoundError.
