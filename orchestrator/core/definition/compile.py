@@ -1,0 +1,84 @@
+"""From a definition, in any of its forms, to the plan that the engine runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json, NotJson, PastLimit, checked, copied, digest_of
+from phaseline.orchestrator.core.definition.fields import checked_id, shown
+from phaseline.orchestrator.core.definition.findings import Findings, is_written
+from phaseline.orchestrator.core.definition.models import Definition
+from phaseline.orchestrator.core.definition.resolve import resolve
+from phaseline.orchestrator.core.definition.shape import read_part
+from phaseline.orchestrator.core.errors import Fault, Invalid, TooLarge
+from phaseline.orchestrator.core.plan import Plan
+from phaseline.orchestrator.core.text import Document, read_text
+
+
+@dataclass(frozen=True)
+class Compiled:
+    source: dict[str, Json]
+    """The definition as it was written, with `definitionId` filled in."""
+    plan: Plan
+    digest: str
+    """Of the plan, so it ignores comments, format, letter case and defaults that were spelt out."""
+
+
+def compile_definition(
+    source: bytes | Mapping[str, Any] | Definition,
+    *,
+    name: str | None = None,
+    default_id: str | None = None,
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
+) -> Compiled:
+    """Check a definition whole and resolve its defaults. `name` is the name of its file.
+
+    Raises `Invalid` with every fault, or its subclasses `Unreadable` and `TooLarge`.
+    """
+    what = name or "the definition"
+    if isinstance(source, bytes):
+        document = read_text(source, name=what, limits=limits)
+    else:
+        document = Document(_plain(source, limits), [])
+    findings = Findings(document, limits)
+    definition = read_part(Definition, document.value, (), findings)
+    if not is_written(definition, "definition_id"):
+        _check_default_id(default_id, findings)
+    plan = resolve(definition, default_id or "", (), findings)
+    if findings.faults:
+        faults = sorted(dict.fromkeys(findings.faults), key=lambda fault: fault.line or 0)
+        raise Invalid(f"{what} has {len(faults):,} {'fault' if len(faults) == 1 else 'faults'}", faults)
+
+    written = copied(document.value)
+    if definition.definition_id is None:
+        written = {"definitionId": plan.id} | {key: written[key] for key in written if key.lower() != "definitionid"}
+    return Compiled(written, plan, digest_of(plan))
+
+
+def _plain(source: Mapping[str, Any] | Definition, limits: Limits) -> Json:
+    try:
+        value = checked(
+            source.model_dump(exclude_none=True, warnings=False) if isinstance(source, Definition) else source,
+            "definition",
+            limits,
+        )
+    except PastLimit as error:
+        raise TooLarge(str(error)) from None
+    except NotJson as error:
+        raise Invalid("the definition is not JSON", [Fault("", str(error))]) from None
+    if (size := len(msgspec.json.encode(value))) > limits.max_definition_bytes:
+        raise TooLarge(limits.exceeded("max_definition_bytes", f"the definition, of {size:,} bytes,"))
+    return value
+
+
+def _check_default_id(default_id: str | None, findings: Findings) -> None:
+    if default_id is None:
+        findings.add(("definitionId",), '"definitionId" is missing')
+        return
+    try:
+        checked_id(default_id)
+    except ValueError as error:
+        findings.add(("definitionId",), f'"definitionId" is missing, and {shown(default_id)} cannot serve: {error}')

@@ -1,0 +1,67 @@
+"""The faults of one definition, gathered so that all are reported at once.
+
+A value with a fault is read as None, but its field stays in the model's `model_fields_set`. So later checks
+can tell it from a key that was left out, and one slip makes one fault.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from pydantic.alias_generators import to_camel
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.definition.models import Part
+from phaseline.orchestrator.core.errors import Fault, did_you_mean, format_path
+from phaseline.orchestrator.core.expressions import ExpressionError
+from phaseline.orchestrator.core.schemas import schema_flaws
+from phaseline.orchestrator.core.text import Document, Path
+
+
+class Findings:
+    def __init__(self, document: Document, limits: Limits) -> None:
+        self.limits = limits
+        self.faults = list(document.faults)
+        self.activity_count = 0
+        self.spellings: dict[Path, str] = {}
+        """The keys that were written in another letter case, by the path of their usual spelling."""
+        self._document = document
+        # Each suggestion compares a name with all others, which thousands of faults would make quadratic.
+        self._comparisons_left = 30_000
+
+    def add(self, path: Path, message: str) -> None:
+        written = tuple(self.spellings.get(path[: index + 1], part) for index, part in enumerate(path))
+        self.faults.append(Fault(format_path(written), message, self._document.line_of(written)))
+
+    def suggest(self, word: str, known: Collection[str]) -> str:
+        if self._comparisons_left <= 0:
+            return ""
+        self._comparisons_left -= len(known)
+        return did_you_mean(word, known)
+
+    def needless(self, part: Part, path: Path, name: str, reason: str) -> None:
+        """Refuse the field `name` if it is set, since it could have no effect."""
+        if getattr(part, name) is not None:
+            key = type(part).model_fields[name].alias or to_camel(name)
+            self.add((*path, key), f'"{key}" has no effect {reason}')
+
+    def schema(self, schema: Json, path: Path) -> Json:
+        for place, message in schema_flaws(schema) if schema is not None else ():
+            self.add((*path, *place), message)
+        return schema
+
+    @contextmanager
+    def expression_at(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except ExpressionError as error:
+            self.add(path, str(error))
+
+
+def is_written(part: Part, name: str) -> bool:
+    """Whether the field was given a value, good or bad."""
+    return name in part.model_fields_set
+
+
+def is_faulty(part: Part, name: str) -> bool:
+    return is_written(part, name) and getattr(part, name) is None

@@ -1,0 +1,177 @@
+"""Turns the models into a plan, and checks the rules that span several keys on the way.
+
+It runs on partial models too, to find their remaining faults. A plan means something only if there were none.
+"""
+
+from datetime import datetime
+
+from phaseline.orchestrator.core import plan
+from phaseline.orchestrator.core.definition import models
+from phaseline.orchestrator.core.definition.fields import MAX_ID_CHARS, shown
+from phaseline.orchestrator.core.definition.findings import Findings, is_faulty, is_written
+from phaseline.orchestrator.core.definition.layout import Group, Member, lay_out
+from phaseline.orchestrator.core.definition.names import Names, given
+from phaseline.orchestrator.core.definition.order import resolve_order
+from phaseline.orchestrator.core.definition.policy import resolve_policy
+from phaseline.orchestrator.core.definition.shape import blank
+from phaseline.orchestrator.core.definition.work import require_one, resolve_agent, resolve_human, resolve_wait
+from phaseline.orchestrator.core.errors import TooLarge
+from phaseline.orchestrator.core.text import Path
+
+MAX_CHILD_DEPTH = 16
+
+
+def resolve(definition: models.Definition, default_id: str, path: Path, findings: Findings) -> plan.Plan:
+    layout = lay_out(definition, path, findings)
+    members = [member for group in layout.groups for member in group.members] + layout.strays
+    findings.activity_count += len(members)
+    if findings.activity_count > findings.limits.max_activities:
+        what = f"a definition with {findings.activity_count:,} activities"
+        raise TooLarge(findings.limits.exceeded("max_activities", what))
+
+    inputs = definition.input_schema.get("properties") if isinstance(definition.input_schema, dict) else None
+    names = Names(
+        findings,
+        variables=frozenset(
+            [*(member.output_key for member in members), *(inputs if isinstance(inputs, dict) else ())]
+        ),
+        phases={group.id: position for position, group in enumerate(layout.groups)},
+    )
+    phase_of = {member.id: group.id for group in layout.groups for member in group.members}
+    activities = []
+    for group in layout.groups:
+        after = resolve_order(group, phase_of, findings)
+        activities += [_activity(member, group, after.get(member.id, []), names) for member in group.members]
+    for member in layout.strays:
+        # Whether it was meant as a gate is unknown, and a gate allows more.
+        _activity(member, Group(plan.NO_PHASE, blank(models.Phase), 0, path, gate=member), [], names)
+
+    definition_id = definition.definition_id or default_id
+    chat = definition.chat or blank(models.Chat)
+    return plan.Plan(
+        id=definition_id,
+        display_name=definition.display_name or definition_id,
+        description=definition.description,
+        metadata=definition.metadata or {},
+        input_schema=findings.schema(definition.input_schema, (*path, "inputSchema")),
+        phases=[_phase(group, names) for group in layout.groups],
+        activities=activities,
+        output=names.expression(definition.output, (*path, "output")),
+        budget=_budget(definition.budget, (*path, "budget"), findings) if definition.budget else None,
+        compensate_on=sorted(set(definition.compensate_on or [])),
+        chat=plan.Chat(
+            include_outputs=given(chat.include_outputs, True),
+            include_exception_details=given(chat.include_exception_details, False),
+            mcp_may_answer=given(chat.mcp_may_answer, False),
+        ),
+        schedule=_schedule(definition.schedule, (*path, "schedule"), findings) if definition.schedule else None,
+    )
+
+
+def _phase(group: Group, names: Names) -> plan.Phase:
+    phase = group.phase
+    rules = []
+    is_decided = False
+    for index, rule in enumerate(phase.next or []):
+        path = (*group.path, "next", index)
+        if is_decided:
+            names.findings.add(path, 'this rule is never read, since an earlier one has no "when"')
+        is_decided = is_decided or not is_written(rule, "when")
+        when = names.expression(rule.when, (*path, "when"))
+        rules.append(plan.Rule(when=when, to=names.next_target(rule.to or plan.END, (*path, "to"))))
+    return plan.Phase(
+        id=group.id,
+        display_name=phase.display_name or group.id,
+        activities=[member.id for member in group.members],
+        gate=group.gate.id if group.gate else None,
+        auto_advance=given(phase.auto_advance, True),
+        when=names.expression(phase.when, (*group.path, "when")),
+        next=rules,
+        max_visits=phase.max_visits or 10,
+    )
+
+
+def _activity(member: Member, group: Group, after: list[str], names: Names) -> plan.Activity:
+    config, path = member.config, (*member.path, "config")
+    if config.input is not None and config.input_key is not None:
+        names.findings.add((*path, "input"), 'expected "input" or "inputKey", found both')
+    if not is_written(config, "for_each"):
+        for name in ("max_concurrency", "max_failures"):
+            names.findings.needless(config, path, name, 'without "forEach"')
+    for name, source in (config.input or {}).items():
+        names.expression(source, (*path, "input", name))
+    return plan.Activity(
+        id=member.id,
+        display_name=member.entry.display_name or member.id,
+        phase_id=group.id,
+        agent_id=config.agent_id or group.phase.agent or member.id,
+        work=_work(member, group, names),
+        input_key=config.input_key,
+        input=config.input,
+        params=config.params or {},
+        output_key=member.output_key,
+        after=after,
+        when=names.expression(config.when, (*path, "when")),
+        for_each=names.expression(config.for_each, (*path, "forEach")),
+        max_concurrency=config.max_concurrency or 8,
+        max_failures=config.max_failures or 0,
+        compensate=config.compensate,
+        effect=config.effect or "RETRYABLE",
+        policy=resolve_policy(member, group.id, names),
+    )
+
+
+def _work(member: Member, group: Group, names: Names) -> plan.Work:
+    config, path = member.config, (*member.path, "config")
+    match config:
+        case models.HumanConfig():
+            is_gate = member is group.gate or is_faulty(group.phase, "exit_human_activity_id")
+            return resolve_human(config, path, names, group.id, is_gate)
+        case models.ModelAgentConfig():
+            return resolve_agent(config, path, names)
+        case models.WaitConfig():
+            return resolve_wait(config, path, names)
+        case models.FlowConfig():
+            return _child(config, member.id, path, names.findings)
+    skill_id = config.skill_id if isinstance(config, models.TaskConfig) else None
+    return plan.Task(skill_id=skill_id or member.id)
+
+
+def _child(config: models.FlowConfig, activity_id: str, path: Path, findings: Findings) -> plan.Child:
+    require_one(config, path, findings, "FLOW", {"definition_id": "definitionId", "definition": "definition"})
+    if config.definition is None:
+        return plan.Child(definition_id=config.definition_id, plan=None)
+    path = (*path, "definition")
+    if path.count("definition") > MAX_CHILD_DEPTH:
+        raise TooLarge(f'the inline definition of "{activity_id}" is past the limit of {MAX_CHILD_DEPTH} levels')
+    findings.needless(config.definition, path, "schedule", "in an inline definition, which only its parent starts")
+    return plan.Child(definition_id=None, plan=resolve(config.definition, activity_id, path, findings))
+
+
+def _budget(budget: models.Budget, path: Path, findings: Findings) -> plan.Budget:
+    if not budget.model_fields_set:
+        findings.add(path, 'a budget needs "tokens" or "cost"')
+    return plan.Budget(tokens=budget.tokens, cost=budget.cost)
+
+
+def _schedule(schedule: models.Schedule, path: Path, findings: Findings) -> plan.Schedule:
+    from zoneinfo import available_timezones
+
+    from cronsim import CronSim, CronSimError
+
+    if not is_faulty(schedule, "cron"):
+        try:
+            CronSim(schedule.cron, datetime(2000, 1, 1))
+        except (CronSimError, ValueError) as error:
+            message = f'{shown(schedule.cron)} is not a cron expression such as "0 9 * * MON-FRI": {str(error).lower()}'
+            findings.add((*path, "cron"), message)
+    # Some systems list "localtime", which would mean something else on each node.
+    if schedule.timezone and schedule.timezone not in (zones := available_timezones() - {"localtime"}):
+        hint = findings.suggest(schedule.timezone[:MAX_ID_CHARS], zones)
+        findings.add((*path, "timezone"), f"there is no IANA time zone {shown(schedule.timezone)}{hint}")
+    return plan.Schedule(
+        cron=schedule.cron,
+        timezone=schedule.timezone or "UTC",
+        input=schedule.input or {},
+        overlap=schedule.overlap or "SKIP",
+    )

@@ -1,0 +1,173 @@
+"""Reads plain JSON into the models one key at a time, so that a fault in one key hides no other.
+
+The models that come out may be partial: a faulty value is None, even where the model requires one.
+"""
+
+from difflib import get_close_matches
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.definition import models
+from phaseline.orchestrator.core.definition.fields import MAX_ID_CHARS, shown
+from phaseline.orchestrator.core.definition.findings import Findings
+from phaseline.orchestrator.core.definition.models import CONFIG_OF_TYPE, Part
+from phaseline.orchestrator.core.errors import did_you_mean
+from phaseline.orchestrator.core.text import Path
+
+P = TypeVar("P", bound=Part)
+
+_OBJECTS: dict[str, type[Part]] = {
+    "agent_config": models.AgentConfig,
+    "budget": models.Budget,
+    "chat": models.Chat,
+    "definition": models.Definition,
+    "schedule": models.Schedule,
+}
+_LISTS: dict[tuple[type[Part], str], type[Part]] = {
+    (models.Definition, "phases"): models.Phase,
+    (models.Definition, "activities"): models.Activity,
+    (models.Phase, "next"): models.Rule,
+}
+_EXPECTED = {
+    "string_type": "a string",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "an object",
+    "greater_than": "more than {gt:g}",
+    "greater_than_equal": "at least {ge}",
+    "less_than_equal": "at most {le}",
+}
+
+
+def read_part(model: type[P], written: Json, path: Path, findings: Findings) -> P:
+    if not isinstance(written, dict):
+        findings.add(path, f"expected an object, found {shown(written)}")
+        return blank(model).model_copy(update=dict.fromkeys(model.model_fields))
+    given, values = _sort_keys(model, written, path, findings)
+    # The keys of `config` depend on `type`, so it is read last.
+    for name in sorted(given, key=lambda name: name == "config"):
+        at = (*path, _key(model, name))
+        if name == "config":
+            values[name] = read_part(_config_model(values, given[name]), given[name], at, findings)
+        else:
+            values[name] = _read_value(model, name, given[name], at, findings)
+    for name in _required(model) - values.keys():
+        findings.add(path, f'"{_key(model, name)}" is missing')
+        values[name] = None
+    return blank(model).model_copy(update=values)
+
+
+@cache
+def _blank(model: type[Part]) -> Any:
+    return model.model_construct(set(), **dict.fromkeys(model.model_fields))
+
+
+def blank(model: type[P]) -> P:
+    """A part with nothing written in it. It is shared, and far cheaper to copy than to construct."""
+    part: P = _blank(model)
+    return part
+
+
+def _sort_keys(model: type[Part], written: Json, path: Path, findings: Findings) -> tuple[Json, Json]:
+    """The written values by field name, and None for each field that a misspelt key was probably meant for."""
+    names = _names(model)
+    spelt: dict[str, str] = {}
+    given: dict[str, Json] = {}
+    meant: dict[str, None] = {}
+    for key, value in written.items():
+        name = names.get(key.lower())
+        if name is None:
+            hint = _home_of(key.lower(), model)
+            nearest = [] if hint else get_close_matches(key[:MAX_ID_CHARS].lower(), names, n=1)
+            for folded in nearest:
+                meant[names[folded]] = None
+                hint = did_you_mean(folded, [_key(model, names[folded])])
+            keys = ", ".join(_key(model, name) for name in names.values())
+            findings.add((*path, key), f"unknown key {shown(key)}{hint or f'; the keys here are {keys}'}")
+        elif name in spelt:
+            findings.add((*path, key), f'the key "{key}" is repeated; it is first written "{spelt[name]}"')
+        else:
+            spelt[name] = key
+            if value is not None:
+                given[name] = value
+    for name, key in spelt.items():
+        if key != _key(model, name):
+            findings.spellings[(*path, _key(model, name))] = key
+    return given, meant
+
+
+def _home_of(folded: str, model: type[Part]) -> str:
+    """A clause that says where a key belongs, if it is known nearby."""
+    types = [name for name, config in CONFIG_OF_TYPE.items() if folded in _names(config)]
+    is_policy = folded in _names(models.AgentConfig)
+    if issubclass(model, models.Config):
+        own = next(name for name, config in CONFIG_OF_TYPE.items() if config is model)
+        homes = ['in "agentConfig"'] if is_policy and own not in ("HUMAN", "WAIT") else []
+        homes += [f"to the type {' or '.join(types)}, and this activity is of type {own}"] if types else []
+        homes += ['beside "config"'] if folded in _names(models.Activity) else []
+        return f"; it belongs {', or '.join(homes)}" if homes else ""
+    if model in (models.Activity, models.AgentConfig) and types:
+        return '; it belongs directly in "config"'
+    if model is models.Activity and is_policy:
+        return '; it belongs in "config.agentConfig"'
+    return ""
+
+
+def _config_model(activity: dict[str, Json], config: Json) -> type[Part]:
+    if activity.get("type", "TASK") is not None:
+        return CONFIG_OF_TYPE[activity.get("type", "TASK")]
+    # The type has a fault of its own, so the keys are checked against the type that they fit best.
+    keys = {key.lower() for key in config} if isinstance(config, dict) else set()
+    return max(CONFIG_OF_TYPE.values(), key=lambda model: len(keys & _names(model).keys()))
+
+
+def _read_value(model: type[Part], name: str, value: Json, path: Path, findings: Findings) -> Json:
+    if name in _OBJECTS:
+        return read_part(_OBJECTS[name], value, path, findings)
+    if item_model := _LISTS.get((model, name)):
+        if isinstance(value, list):
+            return [read_part(item_model, item, (*path, index), findings) for index, item in enumerate(value)]
+        findings.add(path, f"expected a list, found {shown(value)}")
+        return None
+    try:
+        return _adapter(model, name).validate_python(value)
+    except ValidationError as error:
+        for detail in error.errors():
+            findings.add((*path, *detail["loc"]), _message(detail))
+        return None
+
+
+def _message(detail: ErrorDetails) -> str:
+    context = detail.get("ctx", {})
+    if detail["type"] == "value_error":
+        return str(context["error"])
+    if detail["type"] not in _EXPECTED:
+        return detail["msg"]
+    return f"expected {_EXPECTED[detail['type']].format(**context)}, found {shown(detail['input'])}"
+
+
+@cache
+def _adapter(model: type[Part], name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(model.model_fields[name].rebuild_annotation())
+
+
+@cache
+def _key(model: type[Part], name: str) -> str:
+    return model.model_fields[name].alias or name
+
+
+@cache
+def _names(model: type[Part]) -> dict[str, str]:
+    """Field names by their keys in lower case."""
+    return {_key(model, name).lower(): name for name in model.model_fields}
+
+
+@cache
+def _required(model: type[Part]) -> frozenset[str]:
+    return frozenset(name for name, field in model.model_fields.items() if field.is_required())

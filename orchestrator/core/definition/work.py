@@ -1,0 +1,138 @@
+"""The settings that are particular to HUMAN, AGENT and WAIT activities, with their defaults."""
+
+from datetime import datetime
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.definition import models
+from phaseline.orchestrator.core.definition.fields import shown
+from phaseline.orchestrator.core.definition.findings import Findings, is_faulty, is_written
+from phaseline.orchestrator.core.definition.names import Names
+from phaseline.orchestrator.core.definition.policy import optional_ms
+from phaseline.orchestrator.core.expressions import ExpressionError, is_one_expression
+from phaseline.orchestrator.core.plan import Agent, Human, Wait
+from phaseline.orchestrator.core.text import Path
+
+
+def resolve_human(config: models.HumanConfig, path: Path, names: Names, phase_id: str, is_gate: bool) -> Human:
+    findings = names.findings
+    mode = config.human_mode or "CONFIRM"
+    for name, key, its_mode in (("choices", "choices", "CHOICE"), ("form_schema", "schema", "FORM")):
+        if mode == its_mode and not is_written(config, name):
+            findings.add((*path, "humanMode"), f'humanMode {mode} needs "{key}"')
+        if mode != its_mode and not is_faulty(config, "human_mode"):
+            findings.needless(config, path, name, f"unless humanMode is {its_mode}")
+    on_reject = config.on_reject or ("ROLLBACK" if is_gate else "FAIL")
+    for name, outcome in (("rollback_to", "ROLLBACK"), ("reject_output", "END")):
+        if on_reject != outcome and not is_faulty(config, "on_reject"):
+            findings.needless(config, path, name, f"unless onReject is {outcome}")
+    if not is_written(config, "timeout"):
+        findings.needless(config, path, "on_timeout", 'without "timeout"')
+    assignees = _list_or_template(config.assignees, (*path, "assignees"), names)
+    _check_assignees(assignees, config.approvals or 1, path, findings)
+    return Human(
+        mode=mode,
+        prompt=names.template(config.prompt, (*path, "prompt")),
+        choices=_choices(config.choices, (*path, "choices"), names),
+        schema=findings.schema(config.form_schema, (*path, "schema")),
+        assignees=assignees,
+        approvals=config.approvals or 1,
+        timeout_ms=optional_ms(config.timeout),
+        on_timeout=config.on_timeout or "FAIL",
+        on_reject=on_reject,
+        rollback_to=names.rollback_target(config.rollback_to, phase_id, (*path, "rollbackTo")),
+        reject_output=names.expression(config.reject_output, (*path, "rejectOutput")),
+    )
+
+
+def resolve_agent(config: models.ModelAgentConfig, path: Path, names: Names) -> Agent:
+    if config.approve_tools and not is_written(config, "tool_set_name") and not is_written(config, "mcp_server_url"):
+        names.findings.needless(config, path, "approve_tools", 'without "toolSetName" or "mcpServerUrl"')
+    return Agent(
+        system_prompt=names.template(config.system_prompt, (*path, "systemPrompt")),
+        prompt=names.template(config.prompt, (*path, "prompt")),
+        model=config.model,
+        tool_sets=_as_list(config.tool_set_name),
+        mcp_server_urls=_as_list(config.mcp_server_url),
+        attachments=_list_or_template(config.attachments, (*path, "attachments"), names),
+        output_schema=names.findings.schema(config.output_schema, (*path, "outputSchema")),
+        approve_tools=config.approve_tools or False,
+        max_iterations=config.max_iterations or 10,
+        on_max_iterations=config.on_max_iterations or ("ANSWER" if config.output_schema is None else "FAIL"),
+    )
+
+
+def resolve_wait(config: models.WaitConfig, path: Path, names: Names) -> Wait:
+    findings = names.findings
+    require_one(config, path, findings, "WAIT", {"duration": "duration", "until": "until", "signal": "signal"})
+    if not is_written(config, "signal"):
+        findings.needless(config, path, "timeout", 'without "signal"')
+    if not is_written(config, "timeout"):
+        findings.needless(config, path, "on_timeout", 'without "timeout"')
+    duration = config.duration
+    if isinstance(duration, str) and "{{" in duration:
+        duration = names.template(duration.strip(), (*path, "duration"))
+    else:
+        duration = optional_ms(duration)
+    until = names.template(config.until and config.until.strip(), (*path, "until"))
+    if until is not None and "{{" not in until and not _is_instant(until):
+        message = f'expected a time with its offset, such as "2030-01-31T09:00:00Z", found {shown(until)}'
+        findings.add((*path, "until"), message)
+    return Wait(
+        duration=duration,
+        until=until,
+        signal=config.signal,
+        timeout_ms=optional_ms(config.timeout),
+        on_timeout=config.on_timeout or "FAIL",
+    )
+
+
+def require_one(config: models.Config, path: Path, findings: Findings, type_name: str, keys: dict[str, str]) -> None:
+    """`keys` holds the alternatives, by field name."""
+    found = [f'"{key}"' for name, key in keys.items() if getattr(config, name) is not None]
+    if len(found) > 1 or not any(is_written(config, name) for name in keys):
+        wanted = ", ".join(f'"{key}"' for key in keys.values())
+        findings.add(path, f"a {type_name} needs exactly one of {wanted}, found {' and '.join(found) or 'none'}")
+
+
+def _choices(choices: Json, path: Path, names: Names) -> Json:
+    if isinstance(choices, str) and not _may_give_list(choices):
+        names.findings.add(path, f"expected a list, or one {{{{ expression }}}} that gives it, found {shown(choices)}")
+    if choices == []:
+        names.findings.add(path, "expected at least one choice")
+    return names.template(choices.strip() if isinstance(choices, str) else choices, path)
+
+
+def _check_assignees(assignees: list[str] | str | None, approvals: int, path: Path, findings: Findings) -> None:
+    if assignees == []:
+        findings.add((*path, "assignees"), "nobody could answer; leave the key out to let anyone")
+    elif isinstance(assignees, list) and not any("{{" in name for name in assignees):
+        people = len(set(assignees))
+        if approvals > people:
+            message = f'{approvals} different people must approve, but "assignees" names {people}'
+            findings.add((*path, "approvals"), message)
+
+
+def _list_or_template(value: list[str] | str | None, path: Path, names: Names) -> list[str] | str | None:
+    """In a plan, a bare string is always one `{{ expression }}`."""
+    names.template(value, path)
+    if isinstance(value, str):
+        return value.strip() if _may_give_list(value) else [value]
+    return value
+
+
+def _may_give_list(template: str) -> bool:
+    try:
+        return is_one_expression(template.strip())
+    except ExpressionError:
+        return True  # The check of the template reports it.
+
+
+def _as_list(value: list[str] | str | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(dict.fromkeys(value or []))
+
+
+def _is_instant(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).tzinfo is not None
+    except ValueError:
+        return False
