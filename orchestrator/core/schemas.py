@@ -4,6 +4,7 @@ A `$ref` is resolved inside its own schema or among the standard meta-schemas. N
 """
 
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from phaseline.bridge.values import Json
@@ -37,25 +38,29 @@ def schema_faults(schema: Json, value: Json, path: str) -> list[Fault]:
         return [Fault(path, _unresolvable(error.ref))]
     except RecursionError:
         return [Fault(path, _ENDLESS)]
-    except OverflowError:
-        return [Fault(path, "a number is too large to be checked against the schema")]
+    except Exception as error:
+        # Meta-schemas let some unusable schemas through, and the library then raises whatever comes.
+        return [Fault(path, f"the schema cannot be applied to this value: {str(error)[:200]}")]
     return list(dict.fromkeys(faults))
 
 
 def schema_flaws(schema: Json) -> list[Flaw]:
     """Everything that keeps `schema` from being a usable JSON Schema."""
-    from jsonschema import FormatChecker
-    from jsonschema.exceptions import best_match
+    from jsonschema import Draft3Validator, FormatChecker
     from referencing import Registry
 
     dialect = _dialect(schema)
+    if dialect is Draft3Validator:
+        return [(("$schema",), "draft 3 of JSON Schema is not supported; use draft 4 or later")]
     checker = dialect(dialect.META_SCHEMA, registry=Registry(), format_checker=FormatChecker(["regex"]))
-    errors = [best_match([error]) for error in checker.iter_errors(schema)]
+    # Where the meta-schema offers alternatives, the first is the usual form and says the most.
+    errors = [error.context[0] if error.context else error for error in checker.iter_errors(schema)]
     flaws = [(tuple(error.absolute_path), f"not valid JSON Schema: {_message(error)}") for error in errors]
     if not flaws:
-        flaws = [((), message) for message in _reference_flaws(schema, dialect)]
-    if not flaws and Fault("", _ENDLESS) in schema_faults(schema, {}, ""):
-        flaws = [((), _ENDLESS)]
+        try:
+            flaws = [((), message) for message in _reference_flaws(schema, dialect)]
+        except (ValueError, TypeError, AttributeError) as error:
+            flaws = [((), f"an $id or an inner $schema cannot be followed: {error}")]
     return list(dict.fromkeys(flaws))
 
 
@@ -78,24 +83,36 @@ def _reference_flaws(schema: Json, dialect: Any) -> Iterator[str]:
     specification = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
     root = specification.create_resource(schema)
     pending = [(root, REGISTRY.resolver_with_root(root))]
-    seen = set()
+    # For each subschema, those that it applies to the very same value. A cycle among them never ends.
+    applies: dict[int, list[int]] = {}
     while pending:
         resource, resolver = pending.pop()
-        if not isinstance(resource.contents, dict) or id(resource.contents) in seen:
+        if not isinstance(resource.contents, dict) or id(resource.contents) in applies:
             continue
-        seen.add(id(resource.contents))
+        applies[id(resource.contents)] = applied = [id(part) for part in _applied_in_place(resource.contents)]
         pending += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
-        for reference in filter(None, map(resource.contents.get, ("$ref", "$dynamicRef"))):
+        for reference in (resource.contents[key] for key in ("$ref", "$dynamicRef") if key in resource.contents):
             try:
                 target = resolver.lookup(reference)
             except (Unresolvable, ValueError, TypeError, AttributeError):
                 yield _unresolvable(reference)
                 continue
             # A pointer may lead outside the keywords that the meta-schema has looked at.
-            if id(target.contents) in seen or dialect(dialect.META_SCHEMA).is_valid(target.contents):
+            if id(target.contents) in applies or dialect(dialect.META_SCHEMA).is_valid(target.contents):
                 pending.append((specification.create_resource(target.contents), target.resolver))
+                applied.append(id(target.contents))
             else:
                 yield f'the $ref "{reference}" leads to something that is not a valid schema'
+    try:
+        TopologicalSorter(applies).prepare()
+    except CycleError:
+        yield _ENDLESS
+
+
+def _applied_in_place(schema: dict[str, Json]) -> Iterator[Json]:
+    for keyword in ("allOf", "anyOf", "oneOf", "not", "if", "then", "else"):
+        parts = schema.get(keyword, [])
+        yield from parts if isinstance(parts, list) else [parts]
 
 
 def _unresolvable(reference: str) -> str:

@@ -96,6 +96,8 @@ def _read_json(text: str, limits: Limits) -> Document:
         raise _too_deep(limits) from None
     except pyjson5.Json5DecoderException as error:
         raise _json_slip(text, str(error.message)) from None
+    except ValueError:
+        value = None  # A \U escape past the end of Unicode, which the scan refuses with its line.
 
     # The text is now known to be well formed, so keys and values simply take turns.
     faults = []
@@ -142,7 +144,9 @@ def _json_slip(text: str, message: str) -> _Misspelt:
     """pyjson5's message, which speaks of code points and offsets, in a person's terms."""
     near = re.search(r"near (\d+)", message)
     offset = min(max(int(near[1]) - 1, 0) if near else len(text), len(text) - 1)
-    found = re.search(r"(?:found|data) U\+([0-9a-f]+)", message)
+    if message.startswith("Extra data"):  # This message alone points at the end of the last good token.
+        offset = min(len(text) - len(text[offset + 1 :].lstrip()), len(text) - 1)
+    found = re.search(r"found U\+([0-9a-f]+)", message)
     character = chr(int(found[1], 16)) if found else text[offset]
     expected = {
         "Expected b'comma'": "a comma or a closing bracket",
@@ -197,7 +201,7 @@ class _YamlReader:
         try:
             documents = [(self._node(event, ()), _line(event)) for event in self._events]
         except MarkedYAMLError as error:
-            raise _yaml_slip(error) from None
+            raise _yaml_slip(error, text) from None
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise _Misspelt(f"the control character U+{error.character:04X} is not allowed", line) from None
@@ -314,15 +318,20 @@ def _yaml_scalar(event: Any) -> Json:
     raise _Misspelt(f"{text[:40]} is not a number that JSON can hold", _line(event))
 
 
-def _yaml_slip(error: Any) -> _Misspelt:
-    problem = str(error.problem)
+def _yaml_slip(error: Any, text: str) -> _Misspelt:
+    problem = str(error.problem or error.context)
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 1
+    if re.search(r"(?m)(^ *|:|^ *-)\xa0", "\n".join(text.split("\n")[max(line - 2, 0) : line])):
+        problem = "found a no-break space here or on the line before; use ordinary spaces"
     hints = {
         "'\\t'": "indent with spaces, not tabs",
         "mapping values are not allowed": 'check the indentation, and put a value that holds ": " in quotes',
         "<block end>": "check the indentation, and that quotes enclose the whole value",
+        "'`'": "remove any Markdown fence, and put a value that starts with ` in quotes",
         "unknown escape": "write a backslash as \\\\, or use single quotes",
     }
     cause = "; ".join([problem, *(hint for sign, hint in hints.items() if sign in problem)])
-    if error.context and error.context_mark:
+    if error.problem and error.context and error.context_mark:
         cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    return _Misspelt(cause, error.problem_mark.line + 1)
+    return _Misspelt(cause, line)

@@ -12,10 +12,13 @@ from pydantic.alias_generators import to_camel
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.definition.models import Part
-from phaseline.orchestrator.core.errors import Fault, did_you_mean, format_path
+from phaseline.orchestrator.core.errors import Fault, Invalid, did_you_mean, format_path
 from phaseline.orchestrator.core.expressions import ExpressionError
 from phaseline.orchestrator.core.schemas import schema_flaws
 from phaseline.orchestrator.core.text import Document, Path
+
+MAX_FAULTS = 10_000
+"""A file within the size limit can hold millions, which would take minutes to list."""
 
 
 class Findings:
@@ -32,6 +35,9 @@ class Findings:
     def add(self, path: Path, message: str) -> None:
         written = tuple(self.spellings.get(path[: index + 1], part) for index, part in enumerate(path))
         self.faults.append(Fault(format_path(written), message, self._document.line_of(written)))
+        if len(self.faults) > MAX_FAULTS:
+            message = f"the definition has more than {MAX_FAULTS:,} faults, so the check stopped"
+            raise Invalid(message, self.faults[:MAX_FAULTS])
 
     def suggest(self, word: str, known: Collection[str]) -> str:
         if self._comparisons_left <= 0:
