@@ -31,12 +31,16 @@ class Rehearsal:
 
 def rehearse(empty_database: bytes, schema: Schema, table: Table) -> Rehearsal:
     # A neighbouring row shows up a missing WHERE, and gives a circle of foreign keys its first members.
-    with suppress(Refused, sqlite3.Error):
-        return _rehearse(empty_database, schema, table, with_neighbour=True)
-    try:  # The table may allow only one row.
-        return _rehearse(empty_database, schema, table, with_neighbour=False)
-    except (Refused, sqlite3.Error) as refusal:
-        return Rehearsal(empty_database, refusals=[str(refusal)])
+    # But a table with few possible rows may have no room for one.
+    attempts = []
+    for with_neighbour in (True, False):
+        try:
+            attempts.append(_rehearse(empty_database, schema, table, with_neighbour))
+        except (Refused, sqlite3.Error) as refusal:
+            attempts.append(Rehearsal(empty_database, refusals=[str(refusal)]))
+        if not attempts[-1].refusals:
+            break
+    return max(attempts, key=lambda attempt: len(attempt.steps))
 
 
 def rows_touched(before: list[Row], after: list[Row]) -> int:

@@ -17,6 +17,7 @@ AWKWARD = {
         CREATE TABLE extension (id INTEGER PRIMARY KEY REFERENCES only_id);
         CREATE TABLE sloppy (a TEXT NOT NULL REFERENCES only_id, b INT PRIMARY KEY REFERENCES token);
         CREATE TABLE sloppier (b INT NOT NULL REFERENCES sloppy);
+        CREATE TABLE side (name TEXT PRIMARY KEY CHECK (name IN ('left', 'right')));
         CREATE TABLE singleton (id INTEGER PRIMARY KEY CHECK (id = 1), value TEXT);
         CREATE TABLE path (name TEXT PRIMARY KEY CHECK (name LIKE '/a b?/%'), size INT);
     """,
