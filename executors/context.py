@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.outcomes import Assignment, Reads
 from phaseline.bridge.values import Json, checked, copied
+from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.files import Files
 from phaseline.vfs.manifest import Changes, Tree
-from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from phaseline.executors.skill import Skill, skills_of
 from phaseline.executors.tracebacks import user_traceback
@@ -23,11 +23,10 @@ class BadSkills(Exception):
 
 def load_skills(sources: Iterable[Source] | Source) -> dict[str, Skill]:
     """The skills by id, from Python files, module names, modules and decorated functions."""
-    if isinstance(sources, str) or not isinstance(sources, Iterable):
-        sources = [sources]
+    several = isinstance(sources, Iterable) and not isinstance(sources, str)
     skills: dict[str, Skill] = {}
     modules: dict[Path, ModuleType] = {}
-    for source in sources:
+    for source in cast(Iterable[Source], sources if several else [sources]):
         for each in _skills_in(source, modules):
             known = skills.setdefault(each.id, each)
             if known.function is not each.function:

@@ -26,7 +26,9 @@ class Retry(Exception):
         super().__init__(message)
         if isinstance(after, timedelta):
             after = after / timedelta(milliseconds=1)
-        self.after_ms = None if after is None else parse_duration_ms(round(after) if isinstance(after, float) else after)
+        self.after_ms = (
+            None if after is None else parse_duration_ms(round(after) if isinstance(after, float) else after)
+        )
 
 
 @dataclass(frozen=True)

@@ -52,13 +52,16 @@ class Blobs(ABC):
 
 
 class BlobStore(Blobs):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str | Path) -> None:
         self.url = url
 
     @cached_property
     def _location(self) -> tuple[Any, str]:
+        from fsspec import filesystem as filesystem_of
         from fsspec.core import url_to_fs
 
+        if isinstance(self.url, Path):  # Not parsed as a URL, since a folder's name may hold "::".
+            return filesystem_of("file"), self.url.as_posix()
         # A cached listing would hide the blobs that other processes add.
         filesystem, root = url_to_fs(self.url, use_listings_cache=False, skip_instance_cache=True)
         return filesystem, root.rstrip("/")

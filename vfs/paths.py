@@ -39,6 +39,11 @@ def is_within(path: str, folder: str) -> bool:
     return folder == "/" or path == folder or path.startswith(folder + "/")
 
 
+def read_only_folder(path: str) -> str | None:
+    """The read-only folder that a path is in, if any."""
+    return next((folder for folder in (INPUTS, PREVIOUS) if is_within(path, folder)), None)
+
+
 def join(folder: str, name: str) -> str:
     return f"/{name}" if folder == "/" else f"{folder}/{name}"
 

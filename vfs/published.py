@@ -13,7 +13,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from phaseline.vfs import paths
 
-DEFAULT_URL = "http://127.0.0.1:8700"
+_DEFAULT_URL = "http://127.0.0.1:8700"
 _TIMEOUT_S = 60
 
 
@@ -25,7 +25,7 @@ class PhaselineFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, url: str | None = None, token: str | None = None, at: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._url = (url or os.environ.get("PHASELINE_URL") or DEFAULT_URL).rstrip("/")
+        self._url = (url or os.environ.get("PHASELINE_URL") or _DEFAULT_URL).rstrip("/")
         self._token = token or os.environ.get("PHASELINE_TOKEN")
         self._at = at
 

@@ -120,9 +120,8 @@ class Workspace:
 
 
 def _check_not_read_only(path: str) -> None:
-    for folder in (paths.INPUTS, paths.PREVIOUS):
-        if paths.is_within(path, folder):
-            raise PermissionError(errno.EROFS, f"{folder}/ is read-only", path)
+    if folder := paths.read_only_folder(path):
+        raise PermissionError(errno.EROFS, f"{folder}/ is read-only", path)
 
 
 def _os_error(code: int, path: str) -> OSError:

@@ -120,7 +120,8 @@ def _read_json(text: str, limits: Limits) -> Document:
                 key = len(members)
                 members[key] = _Place(line)
             if token in ("{", "["):
-                members[key].members = inner = {}
+                inner: dict[str | int, _Place] = {}
+                members[key].members = inner
                 opened.append((token, inner, key))
             key = None
     return Document(value, faults, top[0])

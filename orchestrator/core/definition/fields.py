@@ -21,8 +21,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
+from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.durations import parse_duration_ms
 from phaseline.orchestrator.core.errors import did_you_mean
 
 MAX_ID_CHARS = 128

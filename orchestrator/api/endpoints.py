@@ -1,0 +1,113 @@
+"""The endpoints that take and give JSON."""
+
+from urllib.parse import quote
+
+from aiohttp import web
+
+from phaseline.orchestrator.api.problems import problem
+from phaseline.orchestrator.api.routing import Call, Endpoint, reply
+from phaseline.orchestrator.api.uploads import read_form
+from phaseline.orchestrator.core import bodies
+from phaseline.orchestrator.core.bodies import PageQuery, Query
+from phaseline.orchestrator.core.errors import PhaselineError
+from phaseline.orchestrator.core.flow.views import flow_view
+from phaseline.orchestrator.runtime.paging import page, read_cursor
+
+
+async def submit_definition(call: Call[bodies.SubmitQuery]) -> web.Response:
+    query, source = call.query, await call.read("max_definition_bytes")
+    name = query.file_name or ("definition.yaml" if call.request.content_type.endswith("yaml") else None)
+    stored, is_new = await call.engine.definitions.submit(
+        source, name=name, default_id=query.default_id, dry_run=query.dry_run
+    )
+    return reply(stored, 201 if is_new else 200)
+
+
+async def list_definitions(call: Call[PageQuery]) -> web.Response:
+    return reply(call.engine.definitions.latest(call.query.cursor, call.query.limit))
+
+
+async def get_definition(call: Call[bodies.VersionQuery]) -> web.Response:
+    return reply(call.engine.definitions.get(call["definitionId"], call.query.version))
+
+
+async def list_versions(call: Call[PageQuery]) -> web.Response:
+    return reply(call.engine.definitions.versions(call["definitionId"], call.query.cursor, call.query.limit))
+
+
+async def start_flow(call: Call[Query]) -> web.Response:
+    is_form = call.request.content_type == "multipart/form-data"
+    body, uploads = await read_form(call) if is_form else (await call.json(), [])
+    flow, is_new = await call.engine.flows.start(body, uploads, flow_view)
+    # Relative, so that it holds behind a proxy that adds a prefix.
+    return reply(flow, 201 if is_new else 200, {"Location": f"flows/{quote(flow['flowId'], safe='')}"})
+
+
+async def list_flows(call: Call[bodies.FlowsQuery]) -> web.Response:
+    query = call.query
+    return reply(call.engine.flows.search(query.status, query.definition_id, query.cursor, query.limit))
+
+
+async def get_flow(call: Call[bodies.FlowQuery]) -> web.Response:
+    return reply(await call.engine.flows.get(call["flowId"], (call.query.wait or 0) / 1000))
+
+
+def act(action: str) -> Endpoint:
+    async def endpoint(call: Call[Query]) -> web.Response:
+        return reply(await call.engine.flows.act(call["flowId"], action, await call.json()))
+
+    return endpoint
+
+
+async def get_history(call: Call[PageQuery]) -> web.Response:
+    return reply(call.engine.flows.history(call["flowId"], call.query.cursor, call.query.limit))
+
+
+async def list_files(call: Call[bodies.FilesQuery]) -> web.Response:
+    query = call.query
+    return reply(await call.engine.files.search(call["flowId"], query.under, query.at, query.cursor, query.limit))
+
+
+async def list_requests(call: Call[bodies.RequestsQuery]) -> web.Response:
+    query = call.query
+    return reply(call.engine.inbox.search(query.status, query.flow_id, query.cursor, query.limit))
+
+
+async def get_request(call: Call[Query]) -> web.Response:
+    return reply(call.engine.inbox.get(call["requestId"]))
+
+
+async def answer_request(call: Call[Query]) -> web.Response:
+    return reply(await call.engine.inbox.respond(call["requestId"], await call.json(), call.caller))
+
+
+async def answer_requests(call: Call[Query]) -> web.Response:
+    items = [
+        {"requestId": request_id, "receipt": None, "problem": problem(outcome)}
+        if isinstance(outcome, PhaselineError)
+        else {"requestId": request_id, "receipt": outcome, "problem": None}
+        for request_id, outcome in await call.engine.inbox.respond_to_many(await call.json(), call.caller)
+    ]
+    return reply({"items": items, "nextCursor": None})
+
+
+async def list_skills(call: Call[PageQuery]) -> web.Response:
+    after = read_cursor(call.query.cursor, str) or ""
+    skills = [skill for skill_id, skill in sorted(call.engine.options.skills.items()) if skill_id > after]
+    return reply(
+        page(
+            skills,
+            call.query.limit,
+            lambda skill: skill.id,
+            lambda skill: {"skillId": skill.id, "version": skill.version, "description": skill.description},
+        )
+    )
+
+
+async def health(call: Call[Query]) -> web.Response:
+    return reply({"status": "ok"})
+
+
+async def readiness(call: Call[Query]) -> web.Response:
+    call.engine.journal.store.last_position()  # Refuses with 503 if the store cannot be read.
+    return reply({"status": "ok"})

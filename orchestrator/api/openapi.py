@@ -1,0 +1,95 @@
+"""The OpenAPI file, made from the table of routes."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.routes import ROUTES
+from phaseline.orchestrator.api.routing import Route
+from phaseline.orchestrator.core.bodies import StartBody
+from phaseline.orchestrator.core.resources import Event, Problem
+
+_START_FORM = {
+    "type": "object",
+    "required": ["definitionId"],
+    "properties": {
+        "definitionId": {"type": "string"},
+        "flowId": {"type": "string"},
+        "version": {"type": "integer"},
+        "input": {"type": "object"},
+        "file": {"type": "array", "items": {"type": "string", "contentMediaType": "application/octet-stream"}},
+    },
+}
+
+
+@cache
+def document() -> dict[str, Json]:
+    used: list[type[BaseModel]] = [Event, Problem]
+    used += [each for route in ROUTES for each in (route.body, route.returns) if isinstance(each, type)]
+    references, schemas = models_json_schema(
+        [(model, "validation") for model in dict.fromkeys(used)],
+        ref_template="#/components/schemas/{model}",
+    )
+    by_model = {model: reference for (model, _), reference in references.items()}
+    paths: dict[str, dict[str, Json]] = {}
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, by_model)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Phaseline", "version": version("phaseline")},
+        "security": [{"bearer": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas["$defs"],
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(route: Route, schema_of: Mapping[type, Json]) -> dict[str, Json]:
+    returns = route.returns
+    content = {returns: {}} if isinstance(returns, str) else {"application/json": {"schema": schema_of[returns]}}
+    responses: dict[str, Json] = {
+        str(status): {"description": meaning} | ({} if status in (204, 304) else {"content": content})
+        for status, meaning in route.statuses.items()
+    }
+    responses["default"] = {
+        "description": "A refusal",
+        "content": {"application/problem+json": {"schema": schema_of[Problem]}},
+    }
+    operation = {
+        "operationId": route.name,
+        "summary": route.summary,
+        "parameters": _parameters(route),
+        "responses": responses,
+    }
+    if route.body:
+        forms = {"application/json": {"schema": schema_of[route.body]}}
+        if route.body is StartBody:
+            forms["multipart/form-data"] = {"schema": _START_FORM}
+        required = any(field.is_required() for field in route.body.model_fields.values())
+        return operation | {"requestBody": {"required": required, "content": forms}}
+    return operation
+
+
+def _parameters(route: Route) -> list[Json]:
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    in_query = [
+        # A parameter that is not wanted is left out; a URL has no null.
+        {
+            "name": name,
+            "in": "query",
+            "description": schema.get("description", ""),
+            "schema": schema.get("anyOf", [schema])[0],
+        }
+        for name, schema in route.query.model_json_schema()["properties"].items()
+    ]
+    return [*in_path, *in_query]

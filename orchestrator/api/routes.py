@@ -1,0 +1,76 @@
+"""The table of routes."""
+
+from phaseline.orchestrator.api import downloads, endpoints, sse
+from phaseline.orchestrator.api.routing import Route
+from phaseline.orchestrator.core import bodies, resources
+from phaseline.orchestrator.core.bodies import PageQuery
+from phaseline.orchestrator.core.definition.models import Definition
+from phaseline.orchestrator.core.resources import Page
+from phaseline.orchestrator.runtime.flows import ACTIONS
+
+EVENT_STREAM = "text/event-stream"
+
+_FLOW = "/v1/flows/{flowId}"
+_ACTION_SUMMARIES = {
+    "pause": "Start nothing new until it is resumed",
+    "resume": "Lift the hold of pause",
+    "advance": "Leave a phase that has autoAdvance false",
+    "cancel": "Cancel a flow",
+    "retry": "Go on with a failed flow at what failed",
+    "rollback": "Restore files and variables to a phase's start, and run it again",
+}
+
+# fmt: off
+ROUTES = [
+    Route("POST", "/v1/definitions", endpoints.submit_definition, "submitDefinition",
+          "Submit a definition as JSON, JSON with comments or YAML", resources.DefinitionVersion,
+          bodies.SubmitQuery, Definition, {201: "A new version", 200: "Unchanged, or only checked"}),
+    Route("GET", "/v1/definitions", endpoints.list_definitions, "listDefinitions",
+          "List the latest version of each definition", Page[resources.DefinitionSummary], PageQuery),
+    Route("GET", "/v1/definitions/{definitionId}", endpoints.get_definition, "getDefinition",
+          "Get a definition", resources.StoredDefinition, bodies.VersionQuery),
+    Route("GET", "/v1/definitions/{definitionId}/versions", endpoints.list_versions, "listVersions",
+          "List a definition's versions", Page[resources.DefinitionSummary], PageQuery),
+
+    Route("POST", "/v1/flows", endpoints.start_flow, "startFlow",
+          "Start a flow", resources.FlowState,
+          body=bodies.StartBody, statuses={201: "Started", 200: "The same request has started it before"}),
+    Route("GET", "/v1/flows", endpoints.list_flows, "listFlows",
+          "List flows, newest first", Page[resources.FlowSummary], bodies.FlowsQuery),
+    Route("GET", _FLOW, endpoints.get_flow, "getFlow",
+          "Get a flow", resources.FlowState, bodies.FlowQuery),
+    *(Route("POST", f"{_FLOW}/{action}", endpoints.act(action), f"{action}Flow",
+            _ACTION_SUMMARIES[action], resources.FlowState, body=body) for action, (body, _) in ACTIONS.items()),
+    Route("GET", f"{_FLOW}/history", endpoints.get_history, "getHistory",
+          "List a flow's events as the journal stores them", Page[resources.HistoryEntry], PageQuery),
+
+    Route("GET", f"{_FLOW}/events", sse.follow_flow, "followFlow",
+          "Follow a flow from its first event", EVENT_STREAM,
+          bodies.EventsQuery, statuses={200: "Each `data:` is an Event", 204: "It has finished, and nothing is left"}),
+    Route("GET", "/v1/events", sse.follow_all, "followAll",
+          "Follow all flows from now on", EVENT_STREAM,
+          bodies.EventsQuery, statuses={200: "Each `data:` is an Event"}),
+
+    Route("GET", f"{_FLOW}/files", endpoints.list_files, "listFiles",
+          "List a flow's files", Page[resources.FileInfo], bodies.FilesQuery),
+    Route("GET", f"{_FLOW}/files/{{path}}", downloads.get_file, "getFile",
+          "Get a file's bytes", "application/octet-stream",
+          bodies.FileQuery, statuses={200: "The whole", 206: "The range asked for", 304: "Unchanged"}),
+
+    Route("GET", "/v1/requests", endpoints.list_requests, "listRequests",
+          "List what waits for people, oldest first", Page[resources.Request], bodies.RequestsQuery),
+    Route("POST", "/v1/requests", endpoints.answer_requests, "answerRequests",
+          "Answer many requests, each on its own", Page[resources.AnswerOutcome], body=bodies.AnswersBody),
+    Route("GET", "/v1/requests/{requestId}", endpoints.get_request, "getRequest",
+          "Get a request", resources.Request),
+    Route("POST", "/v1/requests/{requestId}", endpoints.answer_request, "answerRequest",
+          "Answer a request", resources.Receipt, body=bodies.AnswerBody),
+
+    Route("GET", "/v1/skills", endpoints.list_skills, "listSkills",
+          "List the skills that run in this process", Page[resources.SkillInfo], PageQuery),
+    Route("GET", "/healthz", endpoints.health, "getHealth",
+          "Whether the process is up", resources.Health, public=True),
+    Route("GET", "/readyz", endpoints.readiness, "getReadiness",
+          "Whether it can take requests", resources.Health, public=True),
+]
+# fmt: on

@@ -1,0 +1,91 @@
+"""Routes as data. The router and the OpenAPI file are made from the same table, so they cannot drift apart."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from aiohttp import web
+from pydantic import BaseModel
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.bodies import Query
+from phaseline.orchestrator.core.errors import TooLarge, Unreadable
+from phaseline.orchestrator.runtime.engine import Engine
+
+Q = TypeVar("Q", bound=Query)
+
+ENGINE = web.AppKey("engine", Engine)
+CALLER = web.RequestKey("caller", str)
+
+
+@dataclass(frozen=True)
+class Call(Generic[Q]):
+    """One request, with its query checked."""
+
+    request: web.Request
+    query: Q
+
+    @property
+    def engine(self) -> Engine:
+        return self.request.app[ENGINE]
+
+    @property
+    def caller(self) -> str | None:
+        return self.request.get(CALLER)
+
+    def __getitem__(self, name: str) -> str:
+        """A part of the path."""
+        return self.request.match_info[name]
+
+    async def read(self, limit_name: str, times: int = 1) -> bytes:
+        """The body, if it is within so many times a limit."""
+        limits, body = self.engine.options.limits, bytearray()
+        async for chunk in self.request.content.iter_any():
+            body += chunk
+            if len(body) > times * getattr(limits, limit_name):
+                raise TooLarge(limits.exceeded(limit_name, "the body"))
+        return bytes(body)
+
+    async def json(self) -> Json:
+        """The body as JSON, whatever its Content-Type. No body is an empty object."""
+        # The limit itself applies to each value; the slack is for several values and for escapes.
+        return parse_json(await self.read("max_value_bytes", times=4) or b"{}", "the body")
+
+
+def parse_json(data: bytes, what: str) -> Json:
+    try:
+        return msgspec.json.decode(data.decode(json.detect_encoding(data)))
+    except (ValueError, msgspec.DecodeError) as error:
+        raise Unreadable(f"{what} is not JSON: {error}") from None
+    except RecursionError:
+        raise TooLarge(f"{what} is nested past the limit max_json_depth") from None
+
+
+def reply(value: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(value), status=status, headers=headers, content_type="application/json"
+    )
+
+
+Endpoint = Callable[[Call[Any]], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    endpoint: Endpoint
+    name: str
+    summary: str
+    returns: type[BaseModel] | str
+    """A model, or a media type."""
+    query: type[Query] = Query
+    body: type[BaseModel] | None = None
+    statuses: Mapping[int, str] = field(default_factory=lambda: {200: "OK"})
+    public: bool = False
+    """Needs no token."""
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        return await self.endpoint(Call(request, self.query.parse(dict(request.query), "the query")))

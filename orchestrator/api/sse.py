@@ -1,0 +1,71 @@
+"""Server-sent events."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+import msgspec
+from aiohttp import web
+
+from phaseline.orchestrator.api.problems import STREAMING
+from phaseline.orchestrator.api.routing import Call
+from phaseline.orchestrator.core.bodies import EventsQuery
+from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.runtime.subscriptions import Delivery
+
+KEEP_ALIVE_S = 15.0
+STALL_S = 30.0
+"""A subscriber that takes no bytes for this long is disconnected. It can go on from its last id."""
+
+_PIECE_BYTES = 256 * 1024
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+
+async def follow_flow(call: Call[EventsQuery]) -> web.StreamResponse:
+    after = _cursor(call) or "0"
+    if not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise Invalid("the cursor is invalid", [Fault("after", f'expected an event\'s seq, but found "{after}"')])
+    deliveries = call.engine.subscriptions.follow(call["flowId"], int(after))
+    return web.Response(status=204) if deliveries is None else await _stream(call.request, b"", deliveries)
+
+
+async def follow_all(call: Call[EventsQuery]) -> web.StreamResponse:
+    cursor, deliveries = call.engine.subscriptions.follow_all(_cursor(call))
+    # An id at once, so that a client that loses its connection before the first event still misses none.
+    return await _stream(call.request, f"id: {cursor}\n".encode(), deliveries)
+
+
+def _cursor(call: Call[EventsQuery]) -> str | None:
+    return call.request.headers.get("Last-Event-ID") or call.query.after  # A browser reconnects to the same URL.
+
+
+async def _stream(
+    request: web.Request, opening: bytes, deliveries: AsyncGenerator[Delivery, None]
+) -> web.StreamResponse:
+    response, writing = web.StreamResponse(headers=_HEADERS), asyncio.Lock()
+
+    async def send(data: bytes) -> None:
+        async with writing:
+            for start in range(0, len(data), _PIECE_BYTES):
+                async with asyncio.timeout(STALL_S):
+                    await response.write(data[start : start + _PIECE_BYTES])
+
+    async def keep_alive() -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_S)
+            await send(b": keep-alive\n\n")
+
+    request[STREAMING] = True
+    await response.prepare(request)
+    try:
+        async with contextlib.aclosing(deliveries), asyncio.TaskGroup() as tasks:
+            keeping_alive = tasks.create_task(keep_alive())
+            await send(opening + b"retry: 1000\n\n")
+            async for event_id, frame in deliveries:
+                head = f"id: {event_id}\nevent: {frame['type']}\n" if event_id else f"event: {frame['type']}\n"
+                await send(head.encode() + b"data: " + msgspec.json.encode(frame) + b"\n\n")
+            keeping_alive.cancel()
+    except* (TimeoutError, ConnectionError, Unavailable):
+        if request.transport:
+            request.transport.abort()
+    return response

@@ -1,0 +1,47 @@
+"""Starting a flow from a multipart form: a part with a file name is a file, and any other is a field."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import BodyPartReader
+from aiohttp.http import HttpProcessingError
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.routing import Call, parse_json
+from phaseline.orchestrator.core.bodies import Query
+from phaseline.orchestrator.core.errors import TooLarge, Unreadable
+from phaseline.vfs.blobs import CHUNK_BYTES
+from phaseline.vfs.manifest import File
+
+_JSON_FIELDS = ("input", "version", "files")
+
+
+async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str, File]]]:
+    fields: dict[str, Json] = {}
+    files: list[tuple[str, File]] = []
+    try:
+        async for part in await call.request.multipart():
+            if not isinstance(part, BodyPartReader):
+                raise Unreadable("the form holds a nested multipart")
+            if part.filename:
+                files.append((part.filename, await call.engine.intake.store(part.filename, _chunks(part))))
+            elif part.name in fields:
+                raise Unreadable(f"the form gives {part.name} twice")
+            else:
+                fields[part.name or ""] = await _field(call, part)
+    except (ValueError, AssertionError, RuntimeError, HttpProcessingError) as error:  # All are aiohttp's for bad forms.
+        raise Unreadable(f"the form cannot be read: {error}") from None
+    return fields, files
+
+
+async def _field(call: Call[Query], part: BodyPartReader) -> Json:
+    limits, data = call.engine.options.limits, bytearray()
+    async for chunk in _chunks(part):
+        data += chunk
+        if len(data) > limits.max_value_bytes:
+            raise TooLarge(limits.exceeded("max_value_bytes", f"the field {part.name}"))
+    return parse_json(bytes(data), f"the field {part.name}") if part.name in _JSON_FIELDS else data.decode()
+
+
+async def _chunks(part: BodyPartReader) -> AsyncIterator[bytes]:
+    while not part.at_eof():
+        yield await part.read_chunk(CHUNK_BYTES)

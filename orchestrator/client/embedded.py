@@ -1,0 +1,113 @@
+"""`Orchestrator`: the engine in the caller's own process and event loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json
+from phaseline.executors.registry import BadSkills, Source, load_skills
+from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend
+from phaseline.orchestrator.client.session import Session, StrPath
+from phaseline.orchestrator.core.bodies import FlowsQuery
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
+from phaseline.vfs.blobs import CHUNK_BYTES
+from phaseline.vfs.manifest import File
+
+
+class Orchestrator(Session):
+    """Runs flows, and on opening goes on with those that `data_dir` holds.
+
+    `skills` takes files, module names, modules and decorated functions. `vfs` is an fsspec URL for the bytes of
+    files, and `limits` sets limits by name.
+    """
+
+    def __init__(
+        self,
+        data_dir: StrPath = ".phaseline",
+        *,
+        skills: Iterable[Source] = (),
+        vfs: str | None = None,
+        limits: Mapping[str, int] | None = None,
+    ) -> None:
+        super().__init__()
+        try:
+            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}))
+        except BadSkills as error:
+            raise Invalid(str(error)) from error.__cause__
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Backend]:
+        async with open_engine(self._options) as engine:
+            yield EngineBackend(engine)
+
+
+class EngineSession(Session):
+    """The same methods on an engine that is already open."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._opened = self._engine_backend = EngineBackend(engine)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Backend]:
+        yield self._engine_backend
+
+
+class EngineBackend:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
+        return (await self._engine.definitions.submit(source, name=name, default_id=default_id))[0]
+
+    async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
+        uploads = [(name, await self._store(name, content)) for name, content in files]
+        return (await self._engine.flows.start(body, uploads, lambda flow: flow.id))[0]
+
+    async def flow(self, flow_id: str, wait_s: float | None) -> Json:
+        return await self._engine.flows.get(flow_id, wait_s)
+
+    async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
+        query = FlowsQuery.parse({"status": status})
+        return self._engine.flows.search(query.status, definition_id, cursor, PAGE_ITEMS)
+
+    async def act(self, flow_id: str, action: str, body: Json) -> Json:
+        return await self._engine.flows.act(flow_id, action, body)
+
+    async def requests(self, cursor: str | None) -> Json:
+        return self._engine.inbox.search("open", None, cursor, PAGE_ITEMS)
+
+    async def respond(self, request_id: str, body: Json) -> Json:
+        return await self._engine.inbox.respond(request_id, body, None)
+
+    async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
+        if deliveries := self._engine.subscriptions.follow(flow_id, after_seq):
+            async with aclosing(deliveries):
+                async for _, frame in deliveries:
+                    yield frame
+
+    async def history(self, flow_id: str, cursor: str | None) -> Json:
+        return self._engine.flows.history(flow_id, cursor, PAGE_ITEMS)
+
+    async def files(self, flow_id: str, under: str, at: int | None, cursor: str | None) -> Json:
+        return await self._engine.files.search(flow_id, under, at, cursor, PAGE_ITEMS)
+
+    async def chunks(self, flow_id: str, path: str, at: int | None) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self._engine.files.chunks(await self._engine.files.find(flow_id, path, at))) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def _store(self, name: str, content: bytes | Path) -> File:
+        if isinstance(content, bytes):
+            return await self._engine.intake.store_bytes(name, content)
+        return await self._engine.intake.store(name, _chunks_of(content))
+
+
+async def _chunks_of(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as stream:
+        while chunk := await asyncio.to_thread(stream.read, CHUNK_BYTES):
+            yield chunk

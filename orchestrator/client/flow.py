@@ -1,0 +1,134 @@
+"""`Flow`: a handle on one flow. It holds only the id, so it is as good after a restart as before."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
+from phaseline.orchestrator.core.errors import Conflict, FlowFailed, NotFound
+from phaseline.orchestrator.core.resources import Event, FileInfo, FlowState, HistoryEntry, Receipt, Request
+
+
+class Flow:
+    def __init__(self, backend: Backend, flow_id: str) -> None:
+        self.id = flow_id
+        self._backend = backend
+
+    def __repr__(self) -> str:
+        return f"Flow({self.id!r})"
+
+    async def state(self) -> FlowState:
+        return as_model(FlowState, await self._backend.flow(self.id, 0))
+
+    async def wait(self, timeout: float | None = None) -> FlowState:
+        """The flow once it is paused or finished. Raises `TimeoutError` if it still runs after `timeout` seconds."""
+        state = as_model(FlowState, await self._backend.flow(self.id, timeout))
+        if state.status == "running":
+            raise TimeoutError(f"flow {self.id} is still running after {timeout} s")
+        return state
+
+    async def result(self) -> Any:
+        """The output, once the flow has completed, however long it is paused on the way. Raises `FlowFailed`."""
+        while (state := await self.wait()).status == "paused":
+            async for _ in self._backend.events(self.id, state.seq):
+                pass
+        if state.status == "completed":
+            return state.output
+        if state.error is None:
+            raise FlowFailed(f"flow {self.id} was cancelled")
+        place = f' at "{state.error.activity_id}"' if state.error.activity_id else ""
+        failure = FlowFailed(f"flow {self.id} failed{place}: {state.error.message}")
+        if state.error.traceback:
+            failure.add_note(state.error.traceback)
+        raise failure
+
+    async def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """The flow's events past the `seq` given, until it has finished."""
+        async with aclosing(self._backend.events(self.id, after)) as frames:
+            async for frame in frames:
+                yield as_model(Event, frame)
+
+    async def history(self) -> list[HistoryEntry]:
+        """The flow's events as the journal stores them."""
+        return [entry async for entry in all_items(HistoryEntry, partial(self._backend.history, self.id))]
+
+    async def respond(
+        self,
+        decision: str,
+        *,
+        request: Request | str | None = None,
+        value: Any = None,
+        comment: str | None = None,
+        rollback_to: str | None = None,
+        files: Mapping[str, str] | None = None,
+    ) -> Receipt:
+        """Answer a request, given as itself or by id. It may be left out if only one is open."""
+        if request is None:
+            waiting = (await self.state()).requests
+            if len(waiting) != 1:
+                raise Conflict(f"expected flow {self.id} to have one open request, but it has {len(waiting)}")
+            request = waiting[0]
+        body = given(decision=decision, value=value, comment=comment, rollbackTo=rollback_to, files=files)
+        request_id = request if isinstance(request, str) else request.request_id
+        return as_model(Receipt, await self._backend.respond(request_id, body))
+
+    async def pause(self) -> FlowState:
+        """Start nothing new until `resume`. Results and answers still count."""
+        return await self._act("pause")
+
+    async def resume(self) -> FlowState:
+        return await self._act("resume")
+
+    async def advance(self) -> FlowState:
+        """Let the flow leave a phase that has `autoAdvance: false`."""
+        return await self._act("advance")
+
+    async def cancel(self) -> FlowState:
+        return await self._act("cancel")
+
+    async def retry(self) -> FlowState:
+        """Go on with a failed flow at what failed."""
+        return await self._act("retry")
+
+    async def rollback(self, to_phase: str | None = None, *, feedback: str | None = None) -> FlowState:
+        """Restore files and variables to the latest start of a phase, by default the current one, and run it again."""
+        return await self._act("rollback", toPhase=to_phase, feedback=feedback)
+
+    async def files(self, under: str = "/", *, at: int | None = None) -> list[FileInfo]:
+        """The files below a folder, now or just after the event `at`."""
+        return [file async for file in all_items(FileInfo, partial(self._backend.files, self.id, under, at))]
+
+    async def read(self, path: str, *, at: int | None = None) -> bytes:
+        return b"".join([chunk async for chunk in self._backend.chunks(self.id, path, at)])
+
+    async def download(self, folder: str | os.PathLike[str], under: str = "/", *, at: int | None = None) -> list[Path]:
+        """Stream the files below `under` into a local folder, each at its whole path, and return where they are."""
+        at = (await self.state()).seq if at is None else at
+        files = await self.files(under, at=at)
+        if not files and under != "/":
+            raise NotFound(f"flow {self.id} has no files at {under}")
+        targets = [_target(Path(folder), file.path) for file in files]
+        for file, target in zip(files, targets, strict=True):
+            with await asyncio.to_thread(_create, target) as stream:
+                async for chunk in self._backend.chunks(self.id, file.path, at):
+                    await asyncio.to_thread(stream.write, chunk)
+        return targets
+
+    async def _act(self, action: str, **fields: object) -> FlowState:
+        return as_model(FlowState, await self._backend.act(self.id, action, given(**fields)))
+
+
+def _target(folder: Path, path: str) -> Path:
+    target = folder / path.lstrip("/")
+    if not target.resolve().is_relative_to(folder.resolve()):
+        raise Conflict(f"expected {target} to be inside {folder}, but it leads out of it")
+    return target
+
+
+def _create(target: Path) -> IO[bytes]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.open("wb")

@@ -1,0 +1,206 @@
+"""`Client`: the same methods as `Orchestrator`, on a server."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+from yarl import URL
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json, NotJson, checked
+from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend, given
+from phaseline.orchestrator.client.session import Session
+from phaseline.orchestrator.core import errors
+from phaseline.orchestrator.core.errors import Fault, Invalid, PhaselineError, Unavailable
+from phaseline.vfs.blobs import CHUNK_BYTES
+
+DEFAULT_URL = "http://127.0.0.1:8700"
+
+_LONG_POLL_S = 30
+_SILENCE_S = 90
+"""Longer than a long poll, and than the gap between a stream's keep-alives."""
+_RECONNECT_FOR_S = 60
+
+_REFUSALS = {
+    each.code: each for each in vars(errors).values() if isinstance(each, type) and issubclass(each, PhaselineError)
+}
+_SERVERS_TO_JUDGE = Limits(max_json_depth=400, max_value_bytes=2**62)
+
+
+class Client(Session):
+    """`url` and `token` default to `PHASELINE_URL` and `PHASELINE_TOKEN`.
+
+    Waiting for a flow and following its events carry on across a restart of the server.
+    """
+
+    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+        super().__init__()
+        self._url = (url or os.environ.get("PHASELINE_URL") or DEFAULT_URL).rstrip("/")
+        self._token = token or os.environ.get("PHASELINE_TOKEN")
+        if not self._url.lower().startswith(("http://", "https://")):
+            raise Invalid(f"expected a URL that starts with http:// or https://, but found {self._url}")
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Backend]:
+        async with aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {self._token}"} if self._token else None,
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=_SILENCE_S),
+            connector=aiohttp.TCPConnector(limit=0),  # Streams and long polls must not starve commands.
+        ) as http:
+            yield _HttpBackend(http, self._url)
+
+
+class _HttpBackend:
+    def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
+        self._http = http
+        self._url = url
+        self._was_reached = False
+
+    async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
+        data = source if isinstance(source, bytes) else _encode(source)
+        return await self._call("POST", ["definitions"], given(fileName=name, defaultId=default_id), data)
+
+    async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
+        if not files:
+            return str((await self._call("POST", ["flows"], {}, _encode(body)))["flowId"])
+        with ExitStack() as opened:
+            form = aiohttp.MultipartWriter("form-data")
+            for name, value in body.items():
+                part = form.append(value if name in ("definitionId", "flowId") else _encode(value).decode())
+                part.set_content_disposition("form-data", name=name)
+            for name, content in files:
+                part = form.append(content if isinstance(content, bytes) else opened.enter_context(content.open("rb")))
+                part.headers["Content-Disposition"] = (
+                    f"form-data; name=\"file\"; filename*=UTF-8''{quote(name, safe='')}"
+                )
+            return str((await self._call("POST", ["flows"], {}, form))["flowId"])
+
+    async def flow(self, flow_id: str, wait_s: float | None) -> Json:
+        if wait_s == 0:
+            return await self._call("GET", ["flows", flow_id], {})
+        now = asyncio.get_running_loop().time
+        deadline = now() + (float("inf") if wait_s is None else wait_s)
+        while True:
+            async for attempt in self._patiently(deadline - now()):
+                with attempt:
+                    wait_ms = round(1000 * max(0, min(_LONG_POLL_S, deadline - now())))
+                    view = await self._call("GET", ["flows", flow_id], {"wait": wait_ms})
+            if view["status"] != "running" or now() >= deadline:
+                return view
+
+    async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
+        return await self._page(["flows"], cursor, status=status, definitionId=definition_id)
+
+    async def act(self, flow_id: str, action: str, body: Json) -> Json:
+        return await self._call("POST", ["flows", flow_id, action], {}, _encode(body))
+
+    async def requests(self, cursor: str | None) -> Json:
+        return await self._page(["requests"], cursor)
+
+    async def respond(self, request_id: str, body: Json) -> Json:
+        return await self._call("POST", ["requests", request_id], {}, _encode(body))
+
+    async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
+        """Only the server's 204 ends this, since a stream may also end because the server is stopping."""
+        while True:
+            async for attempt in self._patiently():
+                with attempt:
+                    response = await self._send("GET", ["flows", flow_id, "events"], {"after": after_seq})
+            async with response, aclosing(_frames(response)) as frames:
+                if response.status == 204:
+                    return
+                async for frame in frames:
+                    after_seq = frame["seq"] or after_seq
+                    yield frame
+
+    async def history(self, flow_id: str, cursor: str | None) -> Json:
+        return await self._page(["flows", flow_id, "history"], cursor)
+
+    async def files(self, flow_id: str, under: str, at: int | None, cursor: str | None) -> Json:
+        return await self._page(["flows", flow_id, "files"], cursor, under=under, at=at)
+
+    async def chunks(self, flow_id: str, path: str, at: int | None) -> AsyncGenerator[bytes, None]:
+        async with await self._send("GET", ["flows", flow_id, "files", path.lstrip("/")], given(at=at)) as response:
+            with self._reaching():
+                async for chunk in response.content.iter_chunked(CHUNK_BYTES):
+                    yield chunk
+
+    def _patiently(self, at_most_s: float = _RECONNECT_FOR_S) -> AsyncRetrying:
+        """Tries again while a server that was there comes back. A wrong URL fails at once."""
+        return AsyncRetrying(
+            retry=retry_if_exception_type(Unavailable),
+            stop=stop_after_delay(min(at_most_s, _LONG_POLL_S + _RECONNECT_FOR_S) if self._was_reached else 0),
+            wait=wait_exponential(0.05, max=1),
+            reraise=True,
+        )
+
+    async def _page(self, path: list[str], cursor: str | None, **filters: object) -> Json:
+        return await self._call("GET", path, given(cursor=cursor, limit=PAGE_ITEMS, **filters))
+
+    async def _call(self, method: str, path: list[str], query: dict[str, Json], data: object = None) -> Json:
+        async with await self._send(method, path, query, data) as response:
+            with self._reaching():
+                body = await response.read()
+        try:
+            return msgspec.json.decode(body)
+        except msgspec.DecodeError:
+            raise PhaselineError(f"{self._url} did not answer as a Phaseline server does") from None
+
+    async def _send(
+        self, method: str, path: list[str], query: dict[str, Json], data: object = None
+    ) -> aiohttp.ClientResponse:
+        with self._reaching():
+            url = URL(
+                "/".join([str(URL(self._url)).rstrip("/"), "v1", *(quote(each, safe="") for each in path)]),
+                encoded=True,
+            )
+            response = await self._http.request(method, url.with_query(query), data=data)
+            self._was_reached = True
+            if response.ok:
+                return response
+            async with response:
+                raise await self._refusal(response)
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> PhaselineError:
+        if response.content_type != "application/problem+json":
+            kind = Unavailable if response.status in (502, 503, 504) else PhaselineError
+            return kind(f"{self._url} answered {response.status} {response.reason}")
+        problem = await response.json(content_type=None)
+        faults = [Fault(each["path"], each["message"], each.get("line")) for each in problem.get("errors", ())]
+        return _REFUSALS.get(problem["code"], PhaselineError)(problem["detail"], faults)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unavailable(
+                f"cannot reach the server at {self._url}: {str(error) or type(error).__name__}"
+            ) from error
+
+
+async def _frames(response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
+    """The frames of an event stream until it ends or breaks off. Each is one `data:` line, of any length."""
+    unfinished: list[bytes] = []
+    with suppress(aiohttp.ClientError, TimeoutError):
+        async for chunk in response.content.iter_any():
+            *lines, rest = chunk.split(b"\n")
+            for line in lines:
+                whole, unfinished = b"".join([*unfinished, line]), []
+                if whole.startswith(b"data:"):
+                    yield msgspec.json.decode(whole[5:])
+            unfinished.append(rest)
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(checked(value, "body", _SERVERS_TO_JUDGE))
+    except NotJson as error:
+        raise Invalid("the request is invalid", [Fault("", str(error))]) from None

@@ -1,0 +1,95 @@
+"""The methods that `Orchestrator` and `Client` share."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from pydantic import BaseModel
+
+from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
+from phaseline.orchestrator.client.flow import Flow
+from phaseline.orchestrator.client.sources import read_definition
+from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.resources import DefinitionVersion, FlowSummary, Request
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class Session(ABC):
+    def __init__(self) -> None:
+        self._opened: Backend | None = None
+        self._exit = AsyncExitStack()
+
+    @abstractmethod
+    def _open(self) -> AbstractAsyncContextManager[Backend]: ...
+
+    async def __aenter__(self) -> Self:
+        self._opened = await self._exit.enter_async_context(self._open())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._opened = None
+        await self._exit.aclose()
+
+    @property
+    def _backend(self) -> Backend:
+        if self._opened is None:
+            raise Unavailable(f"use {type(self).__name__} inside `async with`")
+        return self._opened
+
+    async def submit(self, definition: StrPath | Mapping[str, Any] | BaseModel) -> DefinitionVersion:
+        """Store a definition, given as a file, its folder, a dict or a `Definition`. Raises `Invalid`."""
+        if isinstance(definition, str | os.PathLike):
+            file = read_definition(Path(definition))
+            stored = await self._backend.submit(file.data, file.path.name, file.default_id)
+        elif isinstance(definition, BaseModel):
+            source = definition.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            stored = await self._backend.submit(source, None, None)
+        else:
+            stored = await self._backend.submit(definition, None, None)
+        return as_model(DefinitionVersion, stored)
+
+    async def start(
+        self,
+        definition_id: str,
+        input: Mapping[str, Any] | BaseModel | None = None,
+        *,
+        files: Mapping[str, str | bytes | Path] | Iterable[StrPath] = (),
+        flow_id: str | None = None,
+        version: int | None = None,
+    ) -> Flow:
+        """Start a flow. With `flow_id`, the same call again starts nothing and gives the same flow.
+
+        `files` land in `/inputs/`. They are local paths, or a map from name to text, bytes or a `Path`.
+        """
+        body = given(definitionId=definition_id, input=input, flowId=flow_id, version=version)
+        return Flow(self._backend, await self._backend.start(body, _named(files)))
+
+    def flow(self, flow_id: str) -> Flow:
+        """A handle on a flow that was started earlier."""
+        return Flow(self._backend, flow_id)
+
+    def flows(self, *, status: str | None = None, definition_id: str | None = None) -> AsyncIterator[FlowSummary]:
+        """Newest first."""
+        return all_items(FlowSummary, partial(self._backend.flows, status, definition_id))
+
+    def requests(self) -> AsyncIterator[Request]:
+        """The open requests of all flows, oldest first."""
+        return all_items(Request, self._backend.requests)
+
+
+def _named(files: Mapping[str, str | bytes | Path] | Iterable[StrPath]) -> list[tuple[str, bytes | Path]]:
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    pairs = files.items() if isinstance(files, Mapping) else [(Path(each).name, Path(each)) for each in files]
+    named = [(name, content.encode() if isinstance(content, str) else content) for name, content in pairs]
+    for name, content in named:
+        if not isinstance(content, bytes | Path):
+            raise TypeError(f"expected the file {name!r} as text, bytes or a Path, but found {type(content).__name__}")
+        if isinstance(content, Path) and not content.is_file():
+            raise Invalid("the files are invalid", [Fault("files", f"there is no file {content}")])
+    return named

@@ -1,0 +1,32 @@
+"""Finding a definition's file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from phaseline.orchestrator.core.errors import Unreadable
+
+_NAMES = ("definition.json", "definition.yaml", "definition.yml")
+
+
+@dataclass(frozen=True)
+class DefinitionFile:
+    path: Path
+    data: bytes
+
+    @property
+    def default_id(self) -> str:
+        """The folder's name for a file called `definition`, else the file's own."""
+        return self.path.resolve().parent.name if self.path.stem.lower() == "definition" else self.path.stem
+
+
+def read_definition(path: Path) -> DefinitionFile:
+    """Read a file, or the one definition in a folder."""
+    try:
+        if path.is_dir():
+            found = sorted(each for each in path.iterdir() if each.name.lower() in _NAMES)
+            if len(found) != 1:
+                raise Unreadable(f"expected one of {', '.join(_NAMES)} in {path}, but found {len(found)}")
+            path = found[0]
+        return DefinitionFile(path, path.read_bytes())
+    except OSError as error:
+        raise Unreadable(f"cannot read {path}: {error.strerror}") from error

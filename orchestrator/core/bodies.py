@@ -1,0 +1,138 @@
+"""What clients send. An unknown key is refused, so that a misspelt or unsupported option is never ignored."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from phaseline.bridge.durations import parse_duration_ms
+from phaseline.orchestrator.core.errors import Fault, Invalid, did_you_mean, format_path
+from phaseline.orchestrator.core.resources import FlowStatus, RequestStatus
+
+MAX_INTEGER = 2**63 - 1
+
+
+def _check_flow_id(flow_id: str) -> str:
+    if flow_id in (".", "..") or flow_id != flow_id.strip() or not flow_id.isprintable() or {"/", "\\"} & set(flow_id):
+        raise ValueError("an id is printable, has no slash and no space at its ends, and is not . or ..")
+    return flow_id
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True, defer_build=True)
+
+    not_built: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def parse(cls, value: object, what: str = "the request") -> Self:
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise Invalid(f"{what} is invalid", [cls._fault(each) for each in error.errors()]) from None
+
+    @classmethod
+    def _fault(cls, error: Mapping[str, Any]) -> Fault:
+        path, message = format_path(error["loc"]), error["msg"].removeprefix("Value error, ")
+        if error["type"] == "model_type":
+            message = "expected a JSON object"
+        elif error["type"] == "extra_forbidden":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            message = "is not supported yet" if path in cls.not_built else f"unknown key{did_you_mean(path, known)}"
+        return Fault(path, message[0].lower() + message[1:])
+
+
+class Empty(Body):
+    pass
+
+
+class StartBody(Body):
+    definition_id: str
+    version: Annotated[int, Field(ge=1, le=MAX_INTEGER)] | None = Field(None, description="Default: the latest")
+    input: dict[str, Any] | None = None
+    files: dict[str, str] | None = Field(None, description="Texts by path; they land in /inputs/")
+    flow_id: Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_check_flow_id)] | None = Field(
+        None, description="Makes the request safe to repeat"
+    )
+
+
+class AnswerBody(Body):
+    not_built = ("redo", "reuse")
+
+    decision: str
+    value: Any = None
+    comment: str | None = None
+    rollback_to: str | None = None
+    files: dict[str, str] | None = Field(None, description="Texts by path, with the decision `complete`")
+
+
+class AddressedAnswerBody(AnswerBody):
+    request_id: str
+
+
+class AnswersBody(Body):
+    answers: list[AddressedAnswerBody] = Field(max_length=1000)
+
+
+class RollbackBody(Body):
+    not_built = ("edits", "reuse", "redo", "version", "dryRun")
+
+    to_phase: str | None = Field(None, description="Default: the current phase")
+    feedback: str | None = None
+
+
+class CancelBody(Body):
+    not_built = ("compensate",)
+
+
+class Query(Body):
+    """The parameters of a URL, which arrive as text."""
+
+    model_config = ConfigDict(strict=False)
+
+
+Seq = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+Duration = Annotated[int, BeforeValidator(parse_duration_ms, json_schema_input_type=str)]
+
+
+class PageQuery(Query):
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = Field(None, description="The `nextCursor` of the page before")
+
+
+class SubmitQuery(Query):
+    dry_run: bool = Field(False, description="Only check it")
+    file_name: str | None = Field(None, description="The file's name, whose ending may say that it is YAML")
+    default_id: str | None = Field(None, description="The id to use if it has no definitionId")
+
+
+class VersionQuery(Query):
+    version: Seq | None = Field(None, description="Default: the latest")
+
+
+class FlowsQuery(PageQuery):
+    status: FlowStatus | None = None
+    definition_id: str | None = None
+
+
+class FlowQuery(Query):
+    wait: Duration | None = Field(
+        None, description="Answer once the flow is not running, or after this long, such as `30s`"
+    )
+
+
+class EventsQuery(Query):
+    after: str | None = Field(None, description="An event's id. The header `Last-Event-ID` wins over it")
+
+
+class FileQuery(Query):
+    at: Seq | None = Field(None, description="As it was just after the event with this `seq`")
+
+
+class FilesQuery(PageQuery, FileQuery):
+    under: str = Field("/", description="Only this file, or those below this folder")
+
+
+class RequestsQuery(PageQuery):
+    status: RequestStatus = "open"
+    flow_id: str | None = None

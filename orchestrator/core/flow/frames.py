@@ -1,0 +1,128 @@
+"""The nine events that clients follow. A journal event gives at most one frame, and needs no state to give it."""
+
+from collections.abc import Iterator, Sequence
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.evolve import Plans
+from phaseline.orchestrator.core.flow.views import error_view, request_view, timestamp
+from phaseline.orchestrator.core.plan import Plan
+
+Frame = dict[str, Json]
+
+_STEP_STATUSES: dict[type, str] = {
+    events.AttemptStarted: "running",
+    events.Said: "running",
+    events.RetryScheduled: "retrying",
+    events.ExecutionCompleted: "completed",
+    events.ExecutionFailed: "failed",
+    events.ExecutionSkipped: "skipped",
+    events.ExecutionCancelled: "cancelled",
+}
+
+
+def frames_of(flow_id: str, first_seq: int, time_ms: int, commit: Sequence[object], plans: Plans) -> Iterator[Frame]:
+    """The frames of one commit's events."""
+    time = timestamp(time_ms)
+    requests: dict[str | None, Json] = {}
+    for seq, event in enumerate(commit, first_seq):
+        if not isinstance(event, events.Event):
+            continue
+        if isinstance(event, events.RequestOpened):
+            request = request_view(flow_id, event.phase_id, event.activity_id, event.question, time_ms)
+            requests[event.question.request_id] = request
+        if frame := _step_frame(event, requests) or _phase_frame(event, requests) or _flow_frame(event, plans):
+            yield {
+                "type": frame["type"],
+                "flowId": flow_id,
+                "seq": seq,
+                "time": time,
+                "flowStatus": event.flow_status,
+            } | frame
+
+
+def step_frame(activity_id: str, phase_id: str | None, index: int | None, attempt: int, status: str) -> Frame:
+    frame = {"type": "flow_step", "activityId": activity_id, "phaseId": phase_id or None, "status": status}
+    return {**frame, "attempt": attempt} if index is None else {**frame, "attempt": attempt, "index": index}
+
+
+def _step_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame | None:
+    if isinstance(event, events.RequestOpened) and event.activity_id is not None:
+        frame = step_frame(event.activity_id, event.phase_id, event.index, event.attempt, "waiting")
+        return frame | {"request": requests[event.question.request_id]}
+    if not isinstance(event, events.StepEvent) or type(event) not in _STEP_STATUSES:
+        return None
+    frame = step_frame(event.activity_id, event.phase_id, event.index, event.attempt, _STEP_STATUSES[type(event)])
+    match event:
+        case events.Said():
+            frame["message"] = event.text
+        case events.ExecutionCompleted():
+            frame["files"] = sorted(path for path, file in event.files.items() if file)
+        case events.RetryScheduled():
+            frame |= {"error": error_view(event.error), "data": {"retryAt": timestamp(event.due_ms)}}
+        case events.ExecutionFailed() | events.ExecutionSkipped() if event.error:
+            frame["error"] = error_view(event.error)
+    return frame
+
+
+def _phase_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame | None:
+    """A definition without phases runs in a phase whose id is empty, of which clients hear nothing."""
+    match event:
+        case events.PhaseStarted() if event.phase_id:
+            return {"type": "phase_started", "phaseId": event.phase_id}
+        case events.PhasePaused() if event.phase_id:
+            request = requests.get(event.request_id)
+            return {"type": "phase_paused", "phaseId": event.phase_id, "reason": event.reason, "request": request}
+        case events.PhaseFinished() if event.phase_id:
+            return {
+                "type": "phase_summary",
+                "phaseId": event.phase_id,
+                "durationMs": event.duration_ms,
+                "files": event.files,
+                "usage": {"tokens": event.usage.tokens, "cost": event.usage.cost},
+            }
+        case events.PhaseAdvanced():
+            return {"type": "phase_advanced", "fromPhaseId": event.from_phase_id, "toPhaseId": event.to_phase_id}
+        case events.PhaseRolledBack() if event.to_phase_id:
+            moved = {"fromPhaseId": event.from_phase_id, "toPhaseId": event.to_phase_id}
+            return {"type": "phase_rolled_back", **moved, "feedback": event.feedback}
+    return None
+
+
+def _flow_frame(event: events.Event, plans: Plans) -> Frame | None:
+    match event:
+        case events.FlowPlanned():
+            pinned = {"definitionId": event.definition_id, "version": event.version}
+            return {"type": "flow_plan", **pinned, **skeleton(plans(event.digest))}
+        case events.FlowStarted() | events.FlowResumed() | events.FlowRetried():
+            return {"type": "flow_start", "resumed": not isinstance(event, events.FlowStarted)}
+        case events.FlowEnded():
+            return {
+                "type": "flow_complete",
+                "status": event.status,
+                "output": event.output,
+                "error": error_view(event.error),
+            }
+    return None
+
+
+def skeleton(plan: Plan) -> Frame:
+    return {
+        "displayName": plan.display_name,
+        "phases": [
+            {"phaseId": phase.id, "displayName": phase.display_name, "activities": phase.activities, "gate": phase.gate}
+            for phase in plan.phases
+            if phase.id
+        ],
+        "activities": [
+            {
+                "activityId": activity.id,
+                "displayName": activity.display_name,
+                "type": activity.type,
+                "phaseId": activity.phase_id or None,
+                "agentId": activity.agent_id,
+                "after": activity.after,
+            }
+            for activity in plan.activities
+        ],
+    }

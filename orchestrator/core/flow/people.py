@@ -1,0 +1,146 @@
+"""The moves that involve a person: asking, escalating, and acting on what was answered."""
+
+from typing import Literal
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, render, render_text
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.events import Answer, Detour, Event, Question
+from phaseline.orchestrator.core.flow.phases import PhaseManager, files_of, out_of_visits
+from phaseline.orchestrator.core.flow.scope import Scope, input_of
+from phaseline.orchestrator.core.flow.state import Execution, Flow, Request
+from phaseline.orchestrator.core.flow.steps import escalation, fail, new_request_id, step
+from phaseline.orchestrator.core.plan import Human
+
+_KINDS: dict[str, Literal["confirm", "choice", "form"]] = {"CONFIRM": "confirm", "CHOICE": "choice", "FORM": "form"}
+
+
+def ask(flow: Flow, execution: Execution, human: Human, phases: PhaseManager, now_ms: int) -> list[Event]:
+    scope = Scope(flow, execution.snapshot_seq)
+    try:
+        prompt = render_text(human.prompt, scope) if human.prompt else _default_prompt(flow, execution)
+        schema = {"enum": _choices(human, scope)} if human.mode == "CHOICE" else human.schema
+    except ExpressionError as error:
+        return fail(flow, execution, str(error))
+    question = Question(
+        new_request_id(flow),
+        _KINDS[human.mode],
+        prompt,
+        ["approve", "reject"],
+        schema,
+        _to_judge(flow, execution),
+        None if human.timeout_ms is None else now_ms + human.timeout_ms,
+    )
+    return phases.on_activity_paused(events.RequestOpened(question, **step(flow, execution, next_attempt=True)))
+
+
+def escalate(flow: Flow, execution: Execution, trouble: str, phases: PhaseManager) -> list[Event]:
+    decisions = ["retry", "complete", "fail"] if _is_gate(flow, execution) else ["retry", "complete", "skip", "fail"]
+    errors = [
+        {"attempt": each.attempt, "message": each.failure.message, "traceback": each.failure.traceback}
+        for each in execution.failures
+    ]
+    prompt = f'"{flow.plan.activity[execution.activity_id].display_name}" {trouble}'
+    data = {"errors": errors, "input": input_of(flow, execution)}
+    return phases.on_activity_paused(escalation(flow, execution, prompt, decisions, data))
+
+
+def go_back(flow: Flow, execution: Execution, closing: Event, detour: Detour, phases: PhaseManager) -> list[Event]:
+    """Close an execution and roll back, unless `maxVisits` says to ask first."""
+    if flow.last_start(detour.to_phase_id) is None:
+        return fail(flow, execution, f'cannot roll back to phase "{detour.to_phase_id}", which was skipped')
+    return phases.hold_back(detour, execution) or [closing, events.RollbackBegan(detour)]
+
+
+def after_answer(flow: Flow, execution: Execution, phases: PhaseManager) -> list[Event]:
+    request, work = flow.request_of(execution), flow.plan.activity[execution.activity_id].work
+    if request.answer and request.question.detour:
+        return _after_visits_escalation(flow, execution, request.answer, request.question.detour, phases)
+    if request.answer and request.question.kind == "escalation":
+        return _after_escalation(flow, execution, request.answer)
+    assert isinstance(work, Human)
+    if request.answer:
+        return _after_verdict(flow, execution, work, request, request.answer, phases)
+    silence = f"got no answer within {work.timeout_ms} ms"
+    if work.on_timeout == "FAIL":
+        return fail(flow, execution, f"the request {silence}")
+    if work.on_timeout == "ESCALATE":
+        return escalate(flow, execution, silence, phases)
+    answer = Answer(work.on_timeout.lower(), comment=f"the request {silence}")
+    return _after_verdict(flow, execution, work, request, answer, phases)
+
+
+def _after_verdict(
+    flow: Flow, execution: Execution, human: Human, request: Request, answer: Answer, phases: PhaseManager
+) -> list[Event]:
+    approved = answer.decision == "approve"
+    result = {"approved": approved, "value": answer.value, "comment": answer.comment, "by": request.by}
+    completed = events.ExecutionCompleted(result, **step(flow, execution))
+    if approved or human.on_reject == "CONTINUE":
+        return [completed]
+    if human.on_reject == "ROLLBACK":
+        return go_back(
+            flow, execution, completed, Detour(answer.rollback_to or human.rollback_to, answer.comment), phases
+        )
+    if human.on_reject == "FAIL":
+        return fail(flow, execution, _with_comment("the request was rejected", answer))
+    # `rejectOutput` may read this rejection, which is not among the variables yet.
+    scope = Scope(flow, extra={flow.plan.activity[execution.activity_id].output_key: result})
+    try:
+        output = evaluate(human.reject_output, scope) if human.reject_output else None
+    except ExpressionError as error:
+        return fail(flow, execution, str(error))
+    return [completed, events.FlowStopping("completed", output)]
+
+
+def _after_escalation(flow: Flow, execution: Execution, answer: Answer) -> list[Event]:
+    if answer.decision == "retry":
+        return [events.ExecutionReopened(**step(flow, execution))]
+    if answer.decision == "complete":
+        return [events.ExecutionCompleted(answer.value, answer.files, **step(flow, execution))]
+    if answer.decision == "skip":
+        return [events.ExecutionSkipped(execution.error, **step(flow, execution))]
+    return fail(flow, execution, execution.error or _with_comment("a person chose to fail it", answer))
+
+
+def _after_visits_escalation(
+    flow: Flow, execution: Execution, answer: Answer, detour: Detour, phases: PhaseManager
+) -> list[Event]:
+    if answer.decision == "retry":
+        return [phases.grant_visits(detour), events.RollbackBegan(detour)]
+    if answer.decision == "fail":
+        return fail(flow, execution, out_of_visits(flow.visit.phase_id, answer))
+    if isinstance(flow.plan.activity[execution.activity_id].work, Human):
+        return [events.ExecutionReopened(**step(flow, execution))]  # The only way past it is its approval.
+    return [events.ExecutionSkipped(execution.error, **step(flow, execution))]
+
+
+def _with_comment(message: str, answer: Answer) -> str:
+    return f"{message}: {answer.comment}" if answer.comment else message
+
+
+def _is_gate(flow: Flow, execution: Execution) -> bool:
+    return flow.plan.phase[flow.visit.phase_id].gate == execution.activity_id
+
+
+def _default_prompt(flow: Flow, execution: Execution) -> str:
+    if _is_gate(flow, execution):
+        return f"Approve {flow.plan.phase[flow.visit.phase_id].display_name}?"
+    return flow.plan.activity[execution.activity_id].display_name
+
+
+def _choices(human: Human, scope: Scope) -> list[Json]:
+    if isinstance(human.choices, list):
+        return [render(choice, scope) if isinstance(choice, str) else choice for choice in human.choices]
+    choices = render(human.choices, scope)
+    if not isinstance(choices, list) or not choices:
+        raise ExpressionError(f"expected the choices {human.choices} to give a list that is not empty")
+    return choices
+
+
+def _to_judge(flow: Flow, execution: Execution) -> Json:
+    activity = flow.plan.activity[execution.activity_id]
+    if activity.input is not None or activity.input_key is not None:
+        return input_of(flow, execution)
+    results = {key: each.result for key, each in flow.visit.executions.items() if each.stage == "completed"}
+    return {"results": results, "files": files_of(flow.visit)}

@@ -1,0 +1,94 @@
+"""What expressions and skills see of a flow's variables."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import UNSET
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.flow.state import Execution, Flow, Visit
+
+
+class VariablesAt(Mapping[str, Json]):
+    """The variables at one `seq`. It never changes, and may be read from any thread."""
+
+    def __init__(self, flow: Flow, seq: int) -> None:
+        self._versions = flow.variables
+        self._seq = seq
+
+    def __getitem__(self, name: str) -> Json:
+        variable = self._versions.get(name, self._seq)
+        if variable is UNSET:
+            raise KeyError(name)
+        return variable.value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._versions.at(self._seq))
+
+    def __len__(self) -> int:
+        return len(self._versions.at(self._seq))
+
+
+class Scope(Mapping[str, Json]):
+    """The names in an expression. Each is worked out only if the expression uses it."""
+
+    def __init__(self, flow: Flow, seq: int | None = None, extra: dict[str, Json] | None = None) -> None:
+        self._flow = flow
+        stored = VariablesAt(flow, flow.seq if seq is None else seq)
+        self._variables: Mapping[str, Json] = {**stored, **extra} if extra else stored
+
+    def __getitem__(self, name: str) -> Json:
+        if name == "flow":
+            return _facts(self._flow)
+        if name == "vars":
+            return dict.fromkeys(self._flow.plan.output_keys) | dict(self._variables)
+        return self._variables.get(name) if name in self._flow.plan.output_keys else self._variables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({"flow", "vars", *self._flow.plan.output_keys, *self._variables})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def input_of(flow: Flow, execution: Execution) -> Json:
+    if execution.input is not UNSET:
+        return execution.input
+    name = flow.plan.activity[execution.activity_id].input_key
+    return flow.input if name is None else VariablesAt(flow, execution.snapshot_seq).get(name)
+
+
+def phase_status(flow: Flow, phase_id: str) -> str:
+    if phase_id in flow.undone:
+        return "rolled_back"
+    if phase_id not in flow.latest:
+        return "pending"
+    visit = flow.branch[flow.latest[phase_id]]
+    if visit.stage == "skipped":
+        return "skipped"
+    if visit.stage == "left" or flow.ending == "completed":
+        return "done"
+    if flow.ending:
+        return "failed"
+    escalated = any(flow.requests[each].question.kind == "escalation" for each in flow.open_requests)
+    return "paused" if escalated or flow.status == "paused" else "running"
+
+
+def latest_visits(flow: Flow) -> Iterator[Visit]:
+    return (flow.branch[place] for place in flow.latest.values())
+
+
+def _facts(flow: Flow) -> dict[str, Json]:
+    phase_id = flow.visit.phase_id if flow.has_visit else ""
+    errors: dict[str, list[Json]] = {activity.id: [] for activity in flow.plan.activities}
+    for visit in latest_visits(flow):
+        for execution in visit.executions.values():
+            if execution.error and execution.stage in ("failed", "skipped"):
+                errors[execution.activity_id].append({"index": execution.index, "message": execution.error.message})
+    return {
+        "id": flow.id,
+        "phase": phase_id or None,
+        "visit": flow.visits.get(phase_id, 0),
+        "phaseStatuses": {phase.id: phase_status(flow, phase.id) for phase in flow.plan.phases if phase.id},
+        "feedback": flow.comments,
+        "errors": errors,
+    }

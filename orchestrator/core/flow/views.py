@@ -1,0 +1,126 @@
+"""A flow as clients see it: plain JSON in the shapes of `resources`."""
+
+from datetime import UTC, datetime
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.orchestrator.core.flow.events import Error, Question
+from phaseline.orchestrator.core.flow.scope import VariablesAt, phase_status
+from phaseline.orchestrator.core.flow.state import Execution, Flow, Request
+from phaseline.orchestrator.core.plan import Activity
+from phaseline.vfs.manifest import File, Snapshot
+
+_STATUS_OF_STAGE = {"ready": "pending", "faulted": "retrying", "backoff": "retrying", "asking": "waiting"}
+
+
+def timestamp(time_ms: int) -> str:
+    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime(f"%Y-%m-%dT%H:%M:%S.{time_ms % 1000:03}Z")
+
+
+def flow_view(flow: Flow) -> dict[str, Json]:
+    late: dict[str, list[Json]] = {}
+    for each in flow.superseded.values():
+        if each.reported_seq:
+            late.setdefault(each.activity_id, []).append({"attempt": each.attempt, "seq": each.reported_seq})
+    return {
+        "flowId": flow.id,
+        "definitionId": flow.definition_id,
+        "version": flow.version,
+        "status": flow.status,
+        "pausedFor": _paused_for(flow),
+        "seq": flow.seq,
+        "createdAt": timestamp(flow.created_ms),
+        "updatedAt": timestamp(flow.updated_ms),
+        "currentPhase": (flow.has_visit and flow.visit.phase_id) or None,
+        "phases": [
+            {
+                "phaseId": phase.id,
+                "displayName": phase.display_name,
+                "status": phase_status(flow, phase.id),
+                "visits": flow.visits.get(phase.id, 0),
+            }
+            for phase in flow.plan.phases
+            if phase.id
+        ],
+        "activities": [_activity_view(flow, each, late.get(each.id, [])) for each in flow.plan.activities],
+        "input": flow.input,
+        "vars": dict(VariablesAt(flow, flow.seq)),
+        "requests": [_open_request_view(flow, flow.requests[each]) for each in flow.open_requests],
+        "output": flow.output,
+        "error": error_view(flow.error),
+    }
+
+
+def _paused_for(flow: Flow) -> str | None:
+    if flow.status != "paused":
+        return None
+    return "resume" if flow.held else "answer" if flow.open_requests else "advance"
+
+
+def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str, Json]:
+    reached = activity.phase_id in flow.latest and activity.phase_id not in flow.undone
+    visit = flow.branch[flow.latest[activity.phase_id]] if reached else None
+    execution = visit.executions.get(activity.id) if visit else None
+    return {
+        "activityId": activity.id,
+        "displayName": activity.display_name,
+        "phaseId": activity.phase_id or None,
+        "status": _status(execution) if execution else "skipped" if visit and visit.stage == "skipped" else "pending",
+        "attempt": execution.attempt if execution else 0,
+        "error": error_view(execution.error) if execution else None,
+        "lateResults": late,
+    }
+
+
+def _status(execution: Execution) -> str:
+    return _STATUS_OF_STAGE.get(execution.stage, execution.stage)
+
+
+def error_view(error: Error | None) -> Json:
+    return error and {"message": error.message, "activityId": error.activity_id, "traceback": error.traceback}
+
+
+def _open_request_view(flow: Flow, request: Request) -> dict[str, Json]:
+    return request_view(flow.id, request.phase_id, request.activity_id, request.question, request.opened_ms)
+
+
+def request_view(
+    flow_id: str, phase_id: str, activity_id: str | None, question: Question, opened_ms: int, status: str = "open"
+) -> dict[str, Json]:
+    return {
+        "requestId": question.request_id,
+        "flowId": flow_id,
+        "activityId": activity_id,
+        "phaseId": phase_id or None,
+        "kind": question.kind,
+        "prompt": question.prompt,
+        "decisions": question.decisions,
+        "schema": question.schema,
+        "data": question.data,
+        "status": status,
+        "createdAt": timestamp(opened_ms),
+        "expiresAt": None if question.due_ms is None else timestamp(question.due_ms),
+    }
+
+
+def receipt_view(flow: Flow, request_id: str) -> dict[str, Json]:
+    request = flow.requests[request_id]
+    return {
+        "requestId": request_id,
+        "flowId": flow.id,
+        "status": request.status,
+        "decision": request.answer and request.answer.decision,
+        "by": request.by,
+        "seq": request.closed_seq,
+    }
+
+
+def tree_at(flow: Flow, seq: int | None) -> Snapshot:
+    if seq is not None and not 0 <= seq <= flow.seq:
+        raise Invalid("the position is invalid", [Fault("at", f"expected a seq up to {flow.seq}, but found {seq}")])
+    return flow.tree(seq)
+
+
+def file_view(path: str, file: File) -> dict[str, Json]:
+    special = {name: value for name, value in (("executable", file.executable), ("link", file.link)) if value}
+    return {"path": path, "size": file.size, "digest": file.digest, "activityId": file.activity_id, **special}

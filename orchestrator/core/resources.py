@@ -1,0 +1,218 @@
+"""The shapes that clients send and receive: camelCase as JSON, snake_case in Python. OpenAPI is made from them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+FlowStatus = Literal["running", "paused", "completed", "failed", "cancelled"]
+RequestStatus = Literal["open", "answered", "expired", "withdrawn"]
+
+
+class Resource(BaseModel):
+    """Unknown fields are passed over, so that a client keeps working against a later server."""
+
+    model_config = ConfigDict(alias_generator=to_camel, serialize_by_alias=True, frozen=True, defer_build=True)
+
+
+class FlowError(Resource):
+    message: str
+    activity_id: str | None
+    traceback: str | None
+
+
+class Request(Resource):
+    """Something that waits for a person."""
+
+    request_id: str
+    flow_id: str
+    activity_id: str | None
+    phase_id: str | None
+    kind: str = Field(description="confirm, choice, form or escalation")
+    prompt: str
+    decisions: list[str]
+    value_schema: Any = Field(alias="schema", description="The JSON Schema of the answer's value")
+    data: Any = Field(description="What the person judges")
+    status: RequestStatus
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class Receipt(Resource):
+    request_id: str
+    flow_id: str
+    status: RequestStatus
+    decision: str
+    by: str | None
+    seq: int
+
+
+class PhaseState(Resource):
+    phase_id: str
+    display_name: str
+    status: Literal["pending", "running", "paused", "done", "skipped", "failed", "rolled_back"]
+    visits: int
+
+
+class LateResult(Resource):
+    """An attempt that reported after it was superseded. The history holds its outcome at `seq`."""
+
+    attempt: int
+    seq: int
+
+
+class ActivityState(Resource):
+    activity_id: str
+    display_name: str
+    phase_id: str | None
+    status: Literal[
+        "pending", "running", "retrying", "waiting", "completed", "failed", "skipped", "reused", "cancelled"
+    ]
+    attempt: int
+    error: FlowError | None
+    late_results: list[LateResult]
+
+
+class FlowSummary(Resource):
+    flow_id: str
+    definition_id: str
+    version: int
+    status: FlowStatus
+    current_phase: str | None
+    created_at: datetime
+
+
+class FlowState(FlowSummary):
+    """A flow at one moment."""
+
+    paused_for: Literal["answer", "advance", "resume"] | None
+    seq: int
+    updated_at: datetime
+    phases: list[PhaseState]
+    activities: list[ActivityState]
+    input: dict[str, Any]
+    vars: dict[str, Any]
+    requests: list[Request] = Field(description="The open ones")
+    output: Any
+    error: FlowError | None
+
+
+class FileInfo(Resource):
+    path: str
+    size: int
+    digest: str
+    activity_id: str | None = Field(description="What wrote it; null for an input")
+    executable: bool = False
+    link: str | None = None
+
+
+class Event(Resource):
+    """One of the nine events. The fields that its type does not have are None."""
+
+    type: Literal[
+        "flow_plan",
+        "flow_start",
+        "flow_step",
+        "phase_started",
+        "phase_paused",
+        "phase_summary",
+        "phase_advanced",
+        "phase_rolled_back",
+        "flow_complete",
+    ]
+    flow_id: str
+    seq: int | None = Field(description="Null on progress, which is not stored")
+    time: datetime
+    flow_status: FlowStatus
+    definition_id: str | None = None
+    version: int | None = None
+    display_name: str | None = None
+    phases: list[dict[str, Any]] | None = None
+    activities: list[dict[str, Any]] | None = None
+    resumed: bool | None = None
+    activity_id: str | None = None
+    phase_id: str | None = None
+    status: str | None = None
+    attempt: int | None = None
+    index: int | None = None
+    request: Request | None = None
+    error: FlowError | None = None
+    files: list[str] | None = None
+    message: str | None = None
+    data: Any = None
+    reason: str | None = None
+    duration_ms: int | None = None
+    usage: dict[str, Any] | None = None
+    from_phase_id: str | None = None
+    to_phase_id: str | None = None
+    feedback: str | None = None
+    output: Any = None
+
+
+class HistoryEntry(Resource):
+    """An event of the journal. Its further fields depend on its type."""
+
+    model_config = ConfigDict(extra="allow")
+
+    seq: int
+    time: datetime
+    type: str
+
+
+class DefinitionVersion(Resource):
+    definition_id: str
+    version: int
+    digest: str
+
+
+class DefinitionSummary(DefinitionVersion):
+    display_name: str
+    created_at: datetime
+
+
+class StoredDefinition(DefinitionSummary):
+    definition: dict[str, Any]
+
+
+class SkillInfo(Resource):
+    skill_id: str
+    version: str | None
+    description: str
+
+
+class Health(Resource):
+    status: str
+
+
+class ProblemFault(Resource):
+    path: str
+    message: str
+    line: int | None = None
+
+
+class Problem(Resource):
+    """RFC 9457 problem details."""
+
+    type: str
+    title: str
+    status: int
+    code: str = Field(description="Stable, unlike the words of `detail`")
+    detail: str
+    errors: list[ProblemFault] = []
+
+
+class AnswerOutcome(Resource):
+    """Exactly one of `receipt` and `problem` is set."""
+
+    request_id: str
+    receipt: Receipt | None
+    problem: Problem | None
+
+
+Item = TypeVar("Item")
+
+
+class Page(Resource, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None

@@ -1,0 +1,48 @@
+"""A commit: the events of one decision, stored whole or not at all."""
+
+import msgspec
+from msgspec import Struct
+
+from phaseline.orchestrator.core.catalog import DefinitionSubmitted
+from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.core.flow.events import FlowEvent
+from phaseline.orchestrator.core.streams import Record, Summary
+
+FORMAT = 1
+"""The version of what is stored. A release reads its own and every earlier one."""
+
+
+class Body(Record, frozen=True):
+    time_ms: int
+    events: list[FlowEvent | DefinitionSubmitted]
+    summary: Summary | None = None
+
+
+class Commit(Struct, frozen=True):
+    stream_id: str
+    commit_id: str
+    prev: str | None
+    """The commit that it extends; None for a stream's first."""
+    last_seq: int
+    body: Body
+
+    @property
+    def first_seq(self) -> int:
+        return self.last_seq - len(self.body.events) + 1
+
+
+class Damaged(Unavailable):
+    """A stored commit cannot be read. Only its own stream is affected."""
+
+
+encode_body = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Body).decode
+
+
+def decode_body(data: bytes, stored_format: int, stream_id: str) -> Body:
+    if stored_format > FORMAT:
+        raise Damaged(f"{stream_id} is stored in format {stored_format}, but this release reads up to {FORMAT}")
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(f"a stored commit of {stream_id} cannot be read: {error}") from None

@@ -1,0 +1,188 @@
+"""Reading the SQLite store. Every read goes through an index and is bounded, so it runs on the event loop."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.journal.commits import Body, decode_body
+from phaseline.orchestrator.journal.writer import Snapshot
+
+_COMMITS = "SELECT position, id, commit_id, last_seq, format, body FROM commits JOIN streams ON stream = key"
+_ATTENTION = "attention CROSS JOIN streams ON stream = key"
+_PAGE_ROWS = 256
+_PAGE_BYTES = 1024 * 1024
+
+
+class Stored(NamedTuple):
+    """A commit as it is stored."""
+
+    position: int
+    stream_id: str
+    commit_id: str
+    last_seq: int
+    format: int
+    data: bytes
+
+    def decode(self) -> tuple[int, Body]:
+        """The `seq` of its first event, and its body."""
+        body = decode_body(self.data, self.format, self.stream_id)
+        return self.last_seq - len(body.events) + 1, body
+
+
+class DefinitionRow(NamedTuple):
+    id: str
+    version: int
+    digest: str
+    display_name: str
+    created_ms: int
+    position: int
+
+
+class FlowRow(NamedTuple):
+    id: str
+    definition_id: str
+    version: int
+    created_ms: int
+    status: str
+    phase_id: str
+
+
+class RequestRow(NamedTuple):
+    id: str
+    flow_id: str
+    status: str
+    created_ms: int
+    position: int
+
+
+_FLOWS = "SELECT flows.id, definition_id, version, created_ms, status, phase_id FROM flows"
+_REQUESTS = "SELECT requests.id, streams.id, status, created_ms, position FROM requests JOIN streams ON stream = key"
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db.execute("PRAGMA query_only = ON")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self._db.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise Unavailable(f"the journal cannot be read: {error}") from error
+
+    def _page(self, sql: str, *parameters: object) -> list[Stored]:
+        """Commits up to a bound on their number and bytes. No read stays open, so the log can be checkpointed."""
+        page, size = [], 0
+        try:
+            with closing(self._db.execute(f"{sql} LIMIT {_PAGE_ROWS}", parameters)) as cursor:
+                for row in cursor:
+                    page.append(Stored(*row))
+                    size += len(row[-1])
+                    if size > _PAGE_BYTES:
+                        break
+        except sqlite3.Error as error:
+            raise Unavailable(f"the journal cannot be read: {error}") from error
+        return page
+
+    # Commits
+
+    def last_position(self) -> int:
+        return self._rows("SELECT max(position) FROM commits")[0][0] or 0
+
+    def last_seq(self, stream_id: str) -> int:
+        rows = self._rows(
+            "SELECT max(last_seq) FROM commits WHERE stream = (SELECT key FROM streams WHERE id = ?)", stream_id
+        )
+        return rows[0][0] or 0
+
+    def commits_of(self, stream_id: str, after_seq: int) -> Iterator[Stored]:
+        """A stream's commits that hold an event past `after_seq`."""
+        while page := self._page(f"{_COMMITS} WHERE id = ? AND last_seq > ? ORDER BY last_seq", stream_id, after_seq):
+            yield from page
+            after_seq = page[-1].last_seq
+
+    def commits_after(self, position: int) -> Iterator[Stored]:
+        """The commits of all streams."""
+        while page := self._page(f"{_COMMITS} WHERE position > ? ORDER BY position", position):
+            yield from page
+            position = page[-1].position
+
+    def commit_at(self, position: int) -> Stored:
+        return self._page(f"{_COMMITS} WHERE position = ?", position)[0]
+
+    def snapshot_of(self, stream_id: str, snapshot_format: int) -> Snapshot | None:
+        sql = """SELECT id, seq, commit_id, format, state FROM snapshots JOIN streams ON stream = key
+                 WHERE id = ? AND format = ?"""
+        return next((Snapshot(*row) for row in self._rows(sql, stream_id, snapshot_format)), None)
+
+    # Due work
+
+    def busy_streams(self, only: str | None) -> list[str]:
+        where, values = _where(("busy = ?", True), ("id = ?", only))
+        return [row[0] for row in self._rows(f"SELECT id FROM {_ATTENTION} {where}", *values)]
+
+    def earliest_timers(self, only: str | None, limit: int) -> list[tuple[str, int]]:
+        where, values = _where(("due_ms >= ?", 0), ("id = ?", only))
+        return self._rows(f"SELECT id, due_ms FROM {_ATTENTION} {where} ORDER BY due_ms LIMIT ?", *values, limit)
+
+    # Definitions
+
+    def definition(self, definition_id: str, version: int | None) -> DefinitionRow | None:
+        """A version of a definition, by default its latest."""
+        where, values = _where(("id = ?", definition_id), ("version = ?", version))
+        rows = self._rows(f"SELECT * FROM definitions {where} ORDER BY version DESC LIMIT 1", *values)
+        return DefinitionRow(*rows[0]) if rows else None
+
+    def definition_with(self, digest: str) -> DefinitionRow | None:
+        rows = self._rows("SELECT * FROM definitions WHERE digest = ? LIMIT 1", digest)
+        return DefinitionRow(*rows[0]) if rows else None
+
+    def definitions(self, after_id: str, limit: int) -> list[DefinitionRow]:
+        """The latest version of each, by id."""
+        sql = """SELECT id, max(version), digest, display_name, created_ms, position FROM definitions
+                 WHERE id > ? GROUP BY id ORDER BY id LIMIT ?"""
+        return [DefinitionRow(*row) for row in self._rows(sql, after_id, limit)]
+
+    def versions(self, definition_id: str, after_version: int, limit: int) -> list[DefinitionRow]:
+        sql = "SELECT * FROM definitions WHERE id = ? AND version > ? ORDER BY version LIMIT ?"
+        return [DefinitionRow(*row) for row in self._rows(sql, definition_id, after_version, limit)]
+
+    # Flows and requests
+
+    def flow(self, flow_id: str) -> FlowRow | None:
+        rows = self._rows(f"{_FLOWS} JOIN streams ON stream = key WHERE streams.id = ?", flow_id)
+        return FlowRow(*rows[0]) if rows else None
+
+    def flows(
+        self, status: str | None, definition_id: str | None, before: tuple[int, str] | None, limit: int
+    ) -> list[FlowRow]:
+        """Newest first."""
+        where, values = _where(
+            ("status = ?", status), ("definition_id = ?", definition_id), ("(created_ms, id) < (?, ?)", before)
+        )
+        rows = self._rows(f"{_FLOWS} {where} ORDER BY created_ms DESC, id DESC LIMIT ?", *values, limit)
+        return [FlowRow(*row) for row in rows]
+
+    def request(self, request_id: str) -> RequestRow | None:
+        rows = self._rows(f"{_REQUESTS} WHERE requests.id = ?", request_id)
+        return RequestRow(*rows[0]) if rows else None
+
+    def requests(self, status: str, flow_id: str | None, after: tuple[int, str] | None, limit: int) -> list[RequestRow]:
+        """Oldest first."""
+        where, values = _where(
+            ("status = ?", status), ("streams.id = ?", flow_id), ("(created_ms, requests.id) > (?, ?)", after)
+        )
+        rows = self._rows(f"{_REQUESTS} {where} ORDER BY created_ms, requests.id LIMIT ?", *values, limit)
+        return [RequestRow(*row) for row in rows]
+
+
+def _where(*conditions: tuple[str, object]) -> tuple[str, Sequence[object]]:
+    """A WHERE clause of the conditions whose value is not None."""
+    given = {sql: value if isinstance(value, tuple) else (value,) for sql, value in conditions if value is not None}
+    return "WHERE " + " AND ".join(given) if given else "", [each for values in given.values() for each in values]

@@ -1,0 +1,26 @@
+"""Time, passed in so that tests can move it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+_MAX_SLEEP_S = 1.0
+"""The event loop sleeps by a monotonic clock, which misses a suspend or a correction of the wall clock."""
+
+
+class Clock(Protocol):
+    def now_ms(self) -> int: ...
+
+    def call_by(self, time_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call `callback` at `time_ms` or earlier, and return what cancels that."""
+
+
+class WallClock:
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def call_by(self, time_ms: int, callback: Callable[[], None]) -> Callable[[], None]:
+        return (
+            asyncio.get_running_loop().call_later(min((time_ms - self.now_ms()) / 1000, _MAX_SLEEP_S), callback).cancel
+        )

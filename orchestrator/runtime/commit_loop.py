@@ -1,0 +1,234 @@
+"""The commit loop: input, decide, append, and only then answer and act.
+
+- A stream has one commit in flight. Inputs that arrive meanwhile share the next.
+- Deciding changes the stream's private state. Nobody learns anything from that state, be it a reply or a
+  refusal, until the commit is durable; if the append fails, the state is dropped and loaded again.
+- A stream with nothing in flight is kept only in a small cache.
+"""
+
+import asyncio
+import logging
+import random
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from phaseline.orchestrator.core.errors import NotFound, PhaselineError, Unavailable
+from phaseline.orchestrator.core.streams import Kind, State, Summary
+from phaseline.orchestrator.journal.commits import Body, Commit, Damaged
+from phaseline.orchestrator.journal.port import Journal, Stale
+from phaseline.orchestrator.journal.writer import Snapshot
+from phaseline.orchestrator.runtime.clock import Clock
+
+logger = logging.getLogger("phaseline")
+
+Reply = TypeVar("Reply")
+
+_IDLE_STREAMS = 128
+_SNAPSHOT_EVERY_EVENTS = 500
+_REDELIVER_S = 0.5
+
+_commit_ids = random.Random()  # Our own, since a skill may seed the shared one.
+
+
+@dataclass(slots=True)
+class _Input:
+    command: object
+    """None only looks at the state."""
+    reply: Callable[[Any, list[Any]], object] | None = None
+    future: asyncio.Future[Any] | None = None
+    """None if nobody waits, in which case it is delivered again until it is stored."""
+    result: object = None
+    error: Exception | None = None
+
+
+@dataclass(slots=True)
+class _Stream(Generic[State]):
+    id: str
+    state: State
+    seq: int = 0
+    head: str | None = None
+    snapshot_seq: int = 0
+    summary: Summary = field(default_factory=Summary)
+    inbox: list[_Input] = field(default_factory=list)
+    occupied: bool = False
+
+
+class CommitLoop(Generic[State]):
+    """Runs the streams of one kind.
+
+    `on_durable` is given each durable state, with the first `seq` that this process has just added.
+    `on_bug` is given a command that nobody waits for and whose decision raised.
+    """
+
+    def __init__(self, kind: Kind[State], journal: Journal, clock: Clock) -> None:
+        self.on_durable: Callable[[State, int], None] = lambda state, first_new_seq: None
+        self.on_bug: Callable[[str, object, Exception], None] = lambda stream_id, command, error: None
+        self._kind = kind
+        self._journal = journal
+        self._clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._active: dict[str, _Stream[State]] = {}
+        self._idle: OrderedDict[str, _Stream[State]] = OrderedDict()
+        self._closed = False
+
+    def ask(self, stream_id: str, command: object, reply: Callable[[State, list[Any]], Reply]) -> asyncio.Future[Reply]:
+        """Decide a command. `reply` sees the state and the events that it led to, and must keep neither."""
+        future: asyncio.Future[Reply] = self._loop.create_future()
+        self._deliver(stream_id, [_Input(command, reply, future)])
+        return future
+
+    def read(self, stream_id: str, view: Callable[[State], Reply]) -> asyncio.Future[Reply]:
+        return self.ask(stream_id, None, lambda state, events: view(state))
+
+    def tell(self, stream_id: str, command: object) -> None:
+        """Decide a command that nobody waits for, however long the store takes to recover."""
+        self._deliver(stream_id, [_Input(command)])
+
+    async def close(self) -> None:
+        """Take no more inputs, and store those already taken."""
+        self._closed = True
+        while waiting := [stream for stream in self._active.values() if stream.occupied]:
+            settled = [self._loop.create_future() for _ in waiting]
+            for stream, future in zip(waiting, settled, strict=True):
+                stream.inbox.append(_Input(None, None, future))
+            await asyncio.gather(*settled, return_exceptions=True)
+
+    def _deliver(self, stream_id: str, inputs: list[_Input]) -> None:
+        try:
+            if self._closed:
+                raise Unavailable("the engine has stopped")
+            stream = self._active.get(stream_id) or self._idle.pop(stream_id, None) or self._load(stream_id)
+        except PhaselineError as error:
+            self._turn_away(stream_id, inputs, error)
+            return
+        self._active[stream_id] = stream
+        stream.inbox += inputs
+        if not stream.occupied:
+            self._work(stream)
+
+    def _work(self, stream: _Stream[State]) -> None:
+        stream.occupied = True
+        while stream.inbox:
+            inputs, stream.inbox = stream.inbox, []
+            now_ms = self._clock.now_ms()
+            events = self._decide(stream, inputs, now_ms)
+            if events is None:
+                return
+            if events:
+                self._append(stream, inputs, events, now_ms)
+                return
+            self._finish(stream, inputs, stream.seq + 1)
+        stream.occupied = False
+        if not stream.summary.busy:
+            self._set_aside(stream)
+
+    def _decide(self, stream: _Stream[State], inputs: list[_Input], now_ms: int) -> list[Any] | None:
+        """The events of these inputs, or None if one of them spoiled the state."""
+        events: list[Any] = []
+        for each in inputs:
+            each.error = None
+            try:
+                decided = [] if each.command is None else self._kind.decide(stream.state, each.command, now_ms)
+                events += decided
+                each.result = each.reply(stream.state, decided) if each.reply else None
+            except PhaselineError as refusal:
+                each.error = refusal
+            except Exception as bug:
+                logger.exception("deciding %s for %s failed", type(each.command).__name__, stream.id)
+                self._start_over(stream, [other for other in inputs if other is not each])
+                if each.future is None:
+                    self.on_bug(stream.id, each.command, bug)
+                elif not each.future.done():
+                    each.future.set_exception(bug)
+                return None
+        return events
+
+    def _append(self, stream: _Stream[State], inputs: list[_Input], events: list[Any], now_ms: int) -> None:
+        summary = self._kind.summarize(stream.state)
+        body = Body(now_ms, events, None if summary == stream.summary else summary)
+        commit = Commit(stream.id, f"{_commit_ids.getrandbits(64):016x}", stream.head, stream.seq + len(events), body)
+
+        def appended(outcome: asyncio.Future[None]) -> None:
+            error = outcome.exception()
+            if isinstance(error, Stale):
+                self._start_over(stream, inputs)
+            elif error:
+                del self._active[stream.id]
+                self._turn_away(stream.id, [*inputs, *stream.inbox, _Input(None)], error)
+            else:
+                stream.seq, stream.head, stream.summary = commit.last_seq, commit.commit_id, summary
+                self._keep_snapshot(stream, commit)
+                self._finish(stream, inputs, commit.first_seq)
+                self._work(stream)
+
+        self._journal.append(commit).add_done_callback(appended)
+
+    def _finish(self, stream: _Stream[State], inputs: list[_Input], first_new_seq: int) -> None:
+        for each in inputs:
+            if each.future is None or each.future.done():
+                continue
+            if each.error:
+                each.future.set_exception(each.error)
+            else:
+                each.future.set_result(each.result)
+        try:
+            self.on_durable(stream.state, first_new_seq)
+        except Exception as bug:
+            logger.exception("acting on %s failed", stream.id)
+            self.on_bug(stream.id, None, bug)
+
+    def _start_over(self, stream: _Stream[State], inputs: list[_Input]) -> None:
+        del self._active[stream.id]
+        self._deliver(stream.id, inputs + stream.inbox)
+
+    def _turn_away(self, stream_id: str, inputs: list[_Input], error: BaseException) -> None:
+        for each in inputs:
+            if each.future and not each.future.done():
+                each.future.set_exception(error)
+        # An input with no command only makes `on_durable` look again, so one of them is enough.
+        told = [each for each in inputs if each.future is None and each.command is not None]
+        told = told or [each for each in inputs if each.future is None][:1]
+        if told and isinstance(error, Unavailable) and not self._closed:
+            self._loop.call_later(_REDELIVER_S, self._deliver, stream_id, told)
+
+    def _set_aside(self, stream: _Stream[State]) -> None:
+        del self._active[stream.id]
+        if stream.seq:
+            self._idle[stream.id] = stream
+            if len(self._idle) > _IDLE_STREAMS:
+                self._idle.popitem(last=False)
+
+    def _keep_snapshot(self, stream: _Stream[State], commit: Commit) -> None:
+        # A state grows with its history, so snapshots thin out as it does, and their cost per event stays flat.
+        if stream.seq - stream.snapshot_seq >= max(_SNAPSHOT_EVERY_EVENTS, stream.seq // 4):
+            stream.snapshot_seq = stream.seq
+            state = msgspec.json.encode(stream.state)
+            self._journal.keep(Snapshot(stream.id, stream.seq, commit.commit_id, self._kind.snapshot_format, state))
+
+    def _load(self, stream_id: str) -> _Stream[State]:
+        if stream_id.rpartition("/")[0] != self._kind.namespace:
+            raise NotFound(f"there is no {self._kind.namespace or 'flow'} {stream_id}")
+        store, stream = self._journal.store, _Stream(stream_id, self._kind.blank(stream_id))
+        if snapshot := store.snapshot_of(stream_id, self._kind.snapshot_format):
+            try:
+                state = self._kind.thaw(snapshot.state)
+                stream = _Stream(stream_id, state, snapshot.seq, snapshot.commit_id, snapshot.seq)
+            except msgspec.DecodeError:
+                logger.warning("the snapshot of %s cannot be read, so its events are replayed", stream_id)
+        for stored in store.commits_of(stream_id, stream.seq):
+            first_seq, body = stored.decode()
+            if first_seq != stream.seq + 1:
+                raise Damaged(f"expected event {stream.seq + 1} of {stream_id}, but found event {first_seq}")
+            try:
+                for event in body.events:
+                    self._kind.evolve(stream.state, event, body.time_ms)
+            except Exception as error:
+                raise Damaged(f"the events of {stream_id} cannot be replayed: {error!r}") from error
+            stream.seq, stream.head = stored.last_seq, stored.commit_id
+        if stream.seq:
+            stream.summary = self._kind.summarize(stream.state)
+        return stream

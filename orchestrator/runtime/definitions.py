@@ -1,0 +1,93 @@
+"""Submitting and finding definitions."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core import catalog
+from phaseline.orchestrator.core.definition.compile import compile_definition
+from phaseline.orchestrator.core.definition.models import Definition
+from phaseline.orchestrator.core.errors import NotFound, Unavailable, did_you_mean
+from phaseline.orchestrator.core.flow.views import timestamp
+from phaseline.orchestrator.core.plan import Plan
+from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.journal.store import DefinitionRow
+from phaseline.orchestrator.runtime.clock import Clock
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
+
+_CACHED_PLANS = 256
+
+
+class Definitions:
+    def __init__(self, journal: Journal, clock: Clock, limits: Limits) -> None:
+        self.streams = CommitLoop(catalog.Definitions(), journal, clock)
+        self.plan = lru_cache(_CACHED_PLANS)(self._read_plan)
+        self._store = journal.store
+        self._limits = limits
+
+    async def submit(
+        self,
+        source: bytes | Mapping[str, Any] | Definition,
+        *,
+        name: str | None = None,
+        default_id: str | None = None,
+        dry_run: bool = False,
+    ) -> tuple[dict[str, Json], bool]:
+        """The version that has this content, and whether it was made now."""
+        compiled = await asyncio.to_thread(
+            compile_definition, source, name=name, default_id=default_id, limits=self._limits
+        )
+
+        def reply(state: catalog.Versioned, events: list[object]) -> tuple[dict[str, Json], bool]:
+            version = state.version + (state.digest != compiled.digest)
+            return {"definitionId": compiled.plan.id, "version": version, "digest": compiled.digest}, bool(events)
+
+        command = None if dry_run else catalog.Submit(compiled.source, compiled.plan, compiled.digest)
+        return await self.streams.ask(catalog.stream_id(compiled.plan.id), command, reply)
+
+    def find(self, definition_id: str, version: int | None = None) -> DefinitionRow:
+        if row := self._store.definition(definition_id, version):
+            return row
+        if latest := self._store.definition(definition_id, None):
+            raise NotFound(f'definition "{definition_id}" has no version {version}; its latest is {latest.version}')
+        known = [row.id for row in self._store.definitions("", 1000)]
+        raise NotFound(f'there is no definition "{definition_id}"{did_you_mean(definition_id, known)}')
+
+    def get(self, definition_id: str, version: int | None) -> dict[str, Json]:
+        row = self.find(definition_id, version)
+        return _view(row) | {"definition": self._submitted(row).source}
+
+    def latest(self, cursor: str | None, limit: int) -> dict[str, Json]:
+        return page(
+            self._store.definitions(read_cursor(cursor, str) or "", limit + 1), limit, lambda row: row.id, _view
+        )
+
+    def versions(self, definition_id: str, cursor: str | None, limit: int) -> dict[str, Json]:
+        self.find(definition_id)
+        rows = self._store.versions(definition_id, read_cursor(cursor, Position) or 0, limit + 1)
+        return page(rows, limit, lambda row: row.version, _view)
+
+    def _read_plan(self, digest: str) -> Plan:
+        if row := self._store.definition_with(digest):
+            return self._submitted(row).plan
+        raise Unavailable(f"the definition {digest} is not in the journal")
+
+    def _submitted(self, row: DefinitionRow) -> catalog.DefinitionSubmitted:
+        events = self._store.commit_at(row.position).decode()[1].events
+        return next(
+            each for each in events if isinstance(each, catalog.DefinitionSubmitted) and each.version == row.version
+        )
+
+
+def _view(row: DefinitionRow) -> dict[str, Json]:
+    return {
+        "definitionId": row.id,
+        "version": row.version,
+        "digest": row.digest,
+        "displayName": row.display_name,
+        "createdAt": timestamp(row.created_ms),
+    }

@@ -1,0 +1,128 @@
+"""The engine: the runtime's parts wired together, for the API and the Python interface to share."""
+
+import asyncio
+import contextlib
+import shutil
+import traceback
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from phaseline.bridge.limits import Limits
+from phaseline.executors.runner import Runner
+from phaseline.executors.skill import Skill
+from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.flow import decide
+from phaseline.orchestrator.core.flow.commands import Abort
+from phaseline.orchestrator.core.streams import Tick
+from phaseline.orchestrator.journal.embedded import EmbeddedJournal
+from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.runtime.clock import Clock, WallClock
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.definitions import Definitions
+from phaseline.orchestrator.runtime.dispatcher import Dispatcher
+from phaseline.orchestrator.runtime.files import PublishedFiles
+from phaseline.orchestrator.runtime.flows import Flows
+from phaseline.orchestrator.runtime.inbox import Inbox
+from phaseline.orchestrator.runtime.intake import Intake
+from phaseline.orchestrator.runtime.subscriptions import Subscriptions
+from phaseline.orchestrator.runtime.timers import Timers
+from phaseline.vfs.blobs import BlobStore
+
+
+@dataclass(frozen=True)
+class Options:
+    data_dir: Path
+    skills: Mapping[str, Skill] = field(default_factory=dict)
+    vfs: str | None = None
+    """The fsspec URL of the blob store; by default a folder in `data_dir`."""
+    limits: Limits = field(default_factory=Limits)
+    clock: Clock = field(default_factory=WallClock)
+    isolate_skills: bool = False
+    """Run `async def` skills on an event loop apart from the engine's."""
+    only_flow: str | None = None
+    """Look after this flow alone, and leave the others in the data directory as they are."""
+
+
+class Engine:
+    def __init__(self, journal: Journal, blobs: BlobStore, options: Options) -> None:
+        clock, store = options.clock, journal.store
+        self.options = options
+        self.journal = journal
+        self.intake = Intake(blobs, options.limits)
+        self.definitions = Definitions(journal, clock, options.limits)
+        self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
+        self.streams = CommitLoop(decide.Flows(self.definitions.plan), journal, clock)
+        self.flows = Flows(
+            self.streams, store, self.definitions, self.subscriptions, self.intake, options.skills, clock
+        )
+        self.inbox = Inbox(self.streams, store, self.intake)
+        self.files = PublishedFiles(self.flows, blobs)
+        runner = Runner(isolate=options.isolate_skills)
+        self._dispatcher = Dispatcher(self.streams, self.subscriptions, options.skills, runner, blobs, options.limits)
+        self._timers = Timers(journal, clock, self._tick, options.only_flow)
+        self.streams.on_durable = self._dispatcher.reconcile
+        self.streams.on_bug = self._abort
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        # Before any timer: an attempt that was lost must not be taken for one that timed out.
+        for flow_id in self.journal.store.busy_streams(self.options.only_flow):
+            self.streams.tell(flow_id, None)
+        timers = asyncio.create_task(self._timers.run())
+        try:
+            yield
+        finally:
+            timers.cancel()
+            self._dispatcher.close()
+            self.subscriptions.close()
+            await asyncio.gather(timers, self.streams.close(), self.definitions.streams.close(), return_exceptions=True)
+
+    def _tick(self, flow_id: str) -> asyncio.Future[None]:
+        return self.streams.ask(flow_id, Tick(), lambda flow, events: None)
+
+    def _abort(self, flow_id: str, command: object, bug: Exception) -> None:
+        if not isinstance(command, Abort):
+            self.streams.tell(flow_id, Abort(f"a bug in Phaseline: {bug!r}", "".join(traceback.format_exception(bug))))
+
+
+@contextlib.asynccontextmanager
+async def open_engine(options: Options) -> AsyncIterator[Engine]:
+    """An engine in embedded mode, which holds its data directory against every other."""
+    blobs = _blob_store(options)
+    with _locked(options.data_dir):
+        # Files that were half written when the last process died.
+        shutil.rmtree(options.data_dir / "blobs" / "spool", ignore_errors=True)
+        async with contextlib.aclosing(EmbeddedJournal(options.data_dir / "journal.db")) as journal:
+            engine = Engine(journal, blobs, options)
+            async with engine.running():
+                yield engine
+
+
+def _blob_store(options: Options) -> BlobStore:
+    if options.vfs is None:
+        return BlobStore((options.data_dir / "blobs").resolve())
+    blobs = BlobStore(options.vfs)
+    try:
+        blobs.check()
+    except (ImportError, ValueError, OSError) as error:
+        raise Invalid("the blob store cannot be used", [Fault("vfs", f"{options.vfs}: {error}")]) from error
+    return blobs
+
+
+@contextlib.contextmanager
+def _locked(data_dir: Path) -> Iterator[None]:
+    lock = FileLock(data_dir / "lock", blocking=False, thread_local=False)
+    try:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise Unavailable(f"the data directory {data_dir} is in use by another Phaseline engine") from None
+    except OSError as error:
+        raise Unavailable(f"the data directory {data_dir} cannot be used: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,153 @@
+"""Starting, steering and reading flows."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core import bodies
+from phaseline.orchestrator.core.admission import obstacles
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.flow import commands
+from phaseline.orchestrator.core.flow.decide import expect_started
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.views import flow_view, timestamp
+from phaseline.orchestrator.core.schemas import schema_faults
+from phaseline.orchestrator.journal.store import FlowRow, Store
+from phaseline.orchestrator.runtime.clock import Clock
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.definitions import Definitions
+from phaseline.orchestrator.runtime.intake import Intake, as_inputs
+from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
+from phaseline.orchestrator.runtime.subscriptions import Subscriptions
+from phaseline.vfs.manifest import File
+
+View = TypeVar("View")
+
+ACTIONS: Mapping[str, tuple[type[bodies.Body], Callable[..., commands.Command]]] = {
+    "pause": (bodies.Empty, lambda body: commands.Pause()),
+    "resume": (bodies.Empty, lambda body: commands.Resume()),
+    "advance": (bodies.Empty, lambda body: commands.Advance()),
+    "cancel": (bodies.CancelBody, lambda body: commands.Cancel()),
+    "retry": (bodies.Empty, lambda body: commands.RetryFlow()),
+    "rollback": (bodies.RollbackBody, lambda body: commands.Rollback(body.to_phase, body.feedback)),
+}
+
+
+class Flows:
+    def __init__(
+        self,
+        streams: CommitLoop[Flow],
+        store: Store,
+        definitions: Definitions,
+        subscriptions: Subscriptions,
+        intake: Intake,
+        skills: Collection[str],
+        clock: Clock,
+    ) -> None:
+        self._streams = streams
+        self._store = store
+        self._definitions = definitions
+        self._subscriptions = subscriptions
+        self._intake = intake
+        self._skills = skills
+        self._clock = clock
+
+    async def start(
+        self, body: object, uploads: Sequence[tuple[str, File]], view: Callable[[Flow], View]
+    ) -> tuple[View, bool]:
+        """A view of the flow, and whether it was started now."""
+        request = bodies.StartBody.parse(self._intake.body(body))
+        # A repeat is compared with what was started, even if the definition has changed since.
+        existing = self._store.flow(request.flow_id) if request.flow_id else None
+        repeat = existing and existing.definition_id == request.definition_id
+        row = self._definitions.find(request.definition_id, request.version)
+        plan, given = self._definitions.plan(row.digest), request.input or {}
+        if not repeat:
+            faults = obstacles(plan, self._skills)
+            if plan.input_schema is not None:
+                faults += schema_faults(plan.input_schema, given, "input")
+            if faults:
+                raise Invalid(f'a flow of "{row.id}" cannot start', faults)
+        files = [*await self._intake.store_texts(request.files), *uploads]
+        command = commands.Start(
+            row.id,
+            row.version,
+            row.digest,
+            secrets.token_hex(16),
+            given,
+            as_inputs(files) if files else {},
+            pinned=request.version is not None,
+        )
+        # Ids that rise with time land side by side in the store's indexes.
+        flow_id = request.flow_id or f"{self._clock.now_ms():011x}{secrets.token_hex(5)}"
+        return await self._streams.ask(flow_id, command, lambda flow, events: (view(flow), bool(events)))
+
+    async def act(self, flow_id: str, action: str, body: object) -> dict[str, Json]:
+        shape, command = ACTIONS[action]
+        request = shape.parse(self._intake.body(body))
+        return await self._streams.ask(flow_id, command(request), lambda flow, events: flow_view(flow))
+
+    async def read(self, flow_id: str, view: Callable[[Flow], View]) -> View:
+        def view_if_started(flow: Flow) -> View:
+            expect_started(flow)
+            return view(flow)
+
+        return await self._streams.read(flow_id, view_if_started)
+
+    async def get(self, flow_id: str, wait_s: float | None = 0) -> dict[str, Json]:
+        """The flow once it is not running, or as it is after `wait_s`."""
+        if wait_s != 0:
+            with (
+                contextlib.suppress(TimeoutError),
+                self._subscriptions.watching(flow_id, every_commit=False) as watcher,
+            ):
+                async with asyncio.timeout(wait_s):
+                    while not (view := await self.read(flow_id, _view_unless_running)):
+                        await self._subscriptions.sleep(watcher)
+                    return view
+        return await self.read(flow_id, flow_view)
+
+    def search(self, status: str | None, definition_id: str | None, cursor: str | None, limit: int) -> dict[str, Json]:
+        rows = self._store.flows(status, definition_id, read_cursor(cursor, tuple[Position, str]), limit + 1)
+        return page(rows, limit, lambda row: (row.created_ms, row.id), _summary_view)
+
+    def history(self, flow_id: str, cursor: str | None, limit: int) -> dict[str, Json]:
+        self._subscriptions.flow_row(flow_id)
+        after_seq = read_cursor(cursor, Position) or 0
+        commits = (stored.decode() for stored in self._store.commits_of(flow_id, after_seq))
+        entries = (
+            (seq, body.time_ms, event)
+            for first_seq, body in commits
+            for seq, event in enumerate(body.events, first_seq)
+            if seq > after_seq
+        )
+        return page(
+            list(islice(entries, limit + 1)), limit, lambda entry: entry[0], lambda entry: _history_view(*entry)
+        )
+
+
+def _view_unless_running(flow: Flow) -> dict[str, Json] | None:
+    return None if flow.status == "running" else flow_view(flow)
+
+
+def _summary_view(row: FlowRow) -> dict[str, Json]:
+    return {
+        "flowId": row.id,
+        "definitionId": row.definition_id,
+        "version": row.version,
+        "status": row.status,
+        "currentPhase": row.phase_id or None,
+        "createdAt": timestamp(row.created_ms),
+    }
+
+
+def _history_view(seq: int, time_ms: int, event: object) -> dict[str, Json]:
+    fields: dict[str, Json] = msgspec.to_builtins(event)
+    fields.pop("salt", None)
+    return {"seq": seq, "time": timestamp(time_ms), **fields}

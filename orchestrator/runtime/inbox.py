@@ -1,0 +1,68 @@
+"""Listing and answering the requests of all flows."""
+
+import asyncio
+from functools import cache
+
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core import bodies
+from phaseline.orchestrator.core.errors import NotFound, PhaselineError
+from phaseline.orchestrator.core.flow.commands import Respond
+from phaseline.orchestrator.core.flow.events import Answer, RequestOpened
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.views import receipt_view, request_view
+from phaseline.orchestrator.journal.store import RequestRow, Store
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.intake import Intake
+from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
+
+
+class Inbox:
+    def __init__(self, streams: CommitLoop[Flow], store: Store, intake: Intake) -> None:
+        self._streams = streams
+        self._store = store
+        self._intake = intake
+
+    def search(self, status: str, flow_id: str | None, cursor: str | None, limit: int) -> dict[str, Json]:
+        rows = self._store.requests(status, flow_id, read_cursor(cursor, tuple[Position, str]), limit + 1)
+        opened_at = cache(self._opened_at)
+        return page(rows, limit, lambda row: (row.created_ms, row.id), lambda row: _view(row, opened_at(row.position)))
+
+    def get(self, request_id: str) -> dict[str, Json]:
+        row = self._find(request_id)
+        return _view(row, self._opened_at(row.position))
+
+    async def respond(self, request_id: str, body: object, by: str | None) -> dict[str, Json]:
+        return await self._respond(request_id, bodies.AnswerBody.parse(self._intake.body(body), "the answer"), by)
+
+    async def respond_to_many(self, body: object, by: str | None) -> list[tuple[str, dict[str, Json] | PhaselineError]]:
+        """Each answer's receipt or refusal. One that is refused stops no other."""
+
+        async def outcome(answer: bodies.AddressedAnswerBody) -> tuple[str, dict[str, Json] | PhaselineError]:
+            try:
+                return answer.request_id, await self._respond(answer.request_id, answer, by)
+            except PhaselineError as refusal:
+                return answer.request_id, refusal
+
+        return await asyncio.gather(*map(outcome, bodies.AnswersBody.parse(self._intake.body(body)).answers))
+
+    async def _respond(self, request_id: str, body: bodies.AnswerBody, by: str | None) -> dict[str, Json]:
+        flow_id = self._find(request_id).flow_id
+        files = await self._intake.store_texts(body.files)
+        answer = Answer(body.decision, body.value, body.comment, body.rollback_to, dict(files))
+        return await self._streams.ask(
+            flow_id, Respond(request_id, answer, by), lambda flow, events: receipt_view(flow, request_id)
+        )
+
+    def _find(self, request_id: str) -> RequestRow:
+        if row := self._store.request(request_id):
+            return row
+        raise NotFound(f"there is no request {request_id}")
+
+    def _opened_at(self, position: int) -> dict[str, RequestOpened]:
+        events = self._store.commit_at(position).decode()[1].events
+        return {event.question.request_id: event for event in events if isinstance(event, RequestOpened)}
+
+
+def _view(row: RequestRow, opened: dict[str, RequestOpened]) -> dict[str, Json]:
+    event = opened[row.id]
+    return request_view(row.flow_id, event.phase_id, event.activity_id, event.question, row.created_ms, row.status)

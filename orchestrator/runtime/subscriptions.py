@@ -1,0 +1,174 @@
+"""Following flows.
+
+A subscriber is a cursor into the store, and a commit only wakes it. So replay and live delivery are one path,
+nothing can fall between them, and a slow subscriber costs no memory and holds up no flow. Only progress, which
+is not stored, is queued, and that queue is bounded.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound, Unavailable
+from phaseline.orchestrator.core.flow.evolve import Plans
+from phaseline.orchestrator.core.flow.frames import Frame, frames_of
+from phaseline.orchestrator.core.flow.views import timestamp
+from phaseline.orchestrator.journal.commits import Commit, Damaged
+from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.journal.store import FlowRow, Stored
+from phaseline.orchestrator.runtime.clock import Clock
+
+logger = logging.getLogger("phaseline")
+
+Delivery: TypeAlias = tuple[str | None, Frame]
+"""A frame, and the id from which to go on after it. Progress has none."""
+
+_MAX_QUEUED_PROGRESS = 10_000
+_ALL = ""
+_FINISHED = ("completed", "failed", "cancelled")
+
+
+class Watcher:
+    def __init__(self, *, every_commit: bool) -> None:
+        self.every_commit = every_commit
+        self.woken = asyncio.Event()
+        self.progress: deque[tuple[int, Frame]] = deque(maxlen=_MAX_QUEUED_PROGRESS if every_commit else 0)
+
+    def progress_before(self, position: float) -> Iterator[Delivery]:
+        """The progress that was reported before the commit at `position`."""
+        while self.progress and self.progress[0][0] < position:
+            yield None, self.progress.popleft()[1]
+
+
+class Subscriptions:
+    def __init__(self, journal: Journal, plans: Plans, clock: Clock) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._plans = plans
+        self._clock = clock
+        self._watchers: dict[str, set[Watcher]] = {}
+        self._closed = False
+        journal.listen(self._on_commits)
+
+    def publish(self, flow_id: str, step: Frame) -> None:
+        """Pass progress on to whoever is following now."""
+        watchers = [each for key in (flow_id, _ALL) for each in self._watchers.get(key, ()) if each.every_commit]
+        if not watchers:
+            return
+        status, time = self.flow_row(flow_id).status, timestamp(self._clock.now_ms())
+        frame = {"type": step["type"], "flowId": flow_id, "seq": None, "time": time, "flowStatus": status} | step
+        for watcher in watchers:
+            watcher.progress.append((self._journal.position, frame))
+            watcher.woken.set()
+
+    def follow(self, flow_id: str, after_seq: int) -> AsyncGenerator[Delivery, None] | None:
+        """A flow's frames until it has finished, or None if it has and none is left."""
+        finished, last_seq = self.flow_row(flow_id).status in _FINISHED, self._store.last_seq(flow_id)
+        if not 0 <= after_seq <= last_seq:
+            raise Invalid(
+                "the cursor is invalid", [Fault("after", f"expected a seq up to {last_seq}, found {after_seq}")]
+            )
+        left = (frame for stored in self._store.commits_of(flow_id, after_seq) for frame in self._frames(stored))
+        if finished and not any(frame["seq"] > after_seq for frame in left):
+            return None
+        return self._follow(flow_id, after_seq)
+
+    def follow_all(self, cursor: str | None) -> tuple[str, AsyncGenerator[Delivery, None]]:
+        """The frames of all flows after a cursor, by default from now on; and that cursor."""
+        last_position = self._store.last_position()
+        cursor = cursor or f"{last_position + 1}-0"
+        position, _, seq = cursor.partition("-")
+        numeric = all(part.isascii() and part.isdigit() and len(part) < 19 for part in (position, seq))
+        if not numeric or int(position) > last_position + 1:
+            raise Invalid("the cursor is invalid", [Fault("after", f'"{cursor}" is not an id that this server sent')])
+        return cursor, self._follow_all(int(position), int(seq))
+
+    @contextmanager
+    def watching(self, flow_id: str, *, every_commit: bool) -> Iterator[Watcher]:
+        """A watcher that is woken by every commit of a flow, or only when the flow stops running."""
+        watcher = Watcher(every_commit=every_commit)
+        self._watchers.setdefault(flow_id, set()).add(watcher)
+        try:
+            yield watcher
+        finally:
+            self._watchers[flow_id].discard(watcher)
+            if not self._watchers[flow_id]:
+                del self._watchers[flow_id]
+
+    async def sleep(self, watcher: Watcher) -> None:
+        if not self._closed:
+            await watcher.woken.wait()
+            watcher.woken.clear()
+        if self._closed:
+            raise Unavailable("the engine has stopped")
+
+    def close(self) -> None:
+        self._closed = True
+        for watchers in self._watchers.values():
+            for watcher in watchers:
+                watcher.woken.set()
+
+    async def _follow(self, flow_id: str, after_seq: int) -> AsyncGenerator[Delivery, None]:
+        with self.watching(flow_id, every_commit=True) as watcher:
+            while True:
+                heard = self._journal.position
+                for stored in self._store.commits_of(flow_id, after_seq):
+                    for delivery in watcher.progress_before(stored.position):
+                        yield delivery
+                    for frame in self._frames(stored):
+                        if frame["seq"] > after_seq:
+                            yield str(frame["seq"]), frame
+                    after_seq = stored.last_seq
+                    await asyncio.sleep(0)  # A long replay shares the loop.
+                # In this order, a commit that finishes the flow between the two reads is still sent.
+                if self.flow_row(flow_id).status in _FINISHED and self._store.last_seq(flow_id) == after_seq:
+                    return
+                for delivery in watcher.progress_before(heard + 1):
+                    yield delivery
+                if not watcher.progress:
+                    await self.sleep(watcher)
+
+    async def _follow_all(self, position: int, after_seq: int) -> AsyncGenerator[Delivery, None]:
+        """From the frames past `after_seq` of the commit at `position` on."""
+        with self.watching(_ALL, every_commit=True) as watcher:
+            while True:
+                heard = self._journal.position
+                for stored in self._store.commits_after(position - 1):
+                    for delivery in watcher.progress_before(stored.position):
+                        yield delivery
+                    for frame in self._readable_frames(stored):
+                        if stored.position > position or frame["seq"] > after_seq:
+                            yield f"{stored.position}-{frame['seq']}", frame
+                    position, after_seq = stored.position + 1, 0
+                    await asyncio.sleep(0)
+                for delivery in watcher.progress_before(heard + 1):
+                    yield delivery
+                if not watcher.progress:
+                    await self.sleep(watcher)
+
+    def _frames(self, stored: Stored) -> Iterator[Frame]:
+        first_seq, body = stored.decode()
+        return frames_of(stored.stream_id, first_seq, body.time_ms, body.events, self._plans)
+
+    def _readable_frames(self, stored: Stored) -> list[Frame]:
+        try:
+            return list(self._frames(stored))
+        except Damaged as error:
+            logger.error("%s", error)
+            return []
+
+    def flow_row(self, flow_id: str) -> FlowRow:
+        if row := self._store.flow(flow_id):
+            return row
+        raise NotFound(f"there is no flow {flow_id}")
+
+    def _on_commits(self, commits: Sequence[Commit]) -> None:
+        for watcher in self._watchers.get(_ALL, ()):
+            watcher.woken.set()
+        for commit in commits:
+            for watcher in self._watchers.get(commit.stream_id, ()):
+                if watcher.every_commit or (commit.body.summary and commit.body.summary.status != "running"):
+                    watcher.woken.set()

@@ -1,0 +1,122 @@
+"""The embedded store when things go wrong."""
+
+import asyncio
+import hashlib
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import pytest
+
+from phaseline import Invalid, Orchestrator, Unavailable
+from phaseline.orchestrator.core.flow import decide
+from phaseline.orchestrator.core.flow.commands import Report
+from phaseline.orchestrator.core.flow.state import Flow
+from support.rig import human, phase
+from support.waiting import until
+
+
+def sql(rig, statement, *parameters):
+    with closing(sqlite3.connect(rig.folder / "data/journal.db")) as db, db:
+        return db.execute(statement, parameters).fetchall()
+
+
+async def test_commits_that_arrive_together_share_a_transaction(rig):
+    rig.latched("a")
+    await rig.start(phase("one", "a"))
+    batches = []
+    rig.engine.journal.listen(lambda commits: batches.append(len(commits)))
+    await asyncio.gather(*(rig.session.start("test") for _ in range(50)))
+    assert batches == [50]
+
+
+async def test_p10_while_the_store_fails_nothing_is_acknowledged_and_afterwards_all_goes_on(rig, caplog):
+    rig.latched("a")
+    rig.echoes("b")
+    flow = await rig.start(phase("one", "a", "b"))
+    sql(rig, "CREATE TRIGGER full BEFORE INSERT ON commits BEGIN SELECT raise(ABORT, 'disk is full'); END")
+    with pytest.raises(Unavailable, match="disk is full"):
+        await flow.cancel()
+    caplog.clear()
+    rig.latch("a").set()
+    await until(lambda: "disk is full" in caplog.text)
+    assert ((await flow.state()).vars, rig.counts()) == ({}, {"a": 1})
+    sql(rig, "DROP TRIGGER full")
+    assert (await flow.result(), rig.counts()) == ("b", {"a": 1, "b": 1})
+
+
+async def test_a_damaged_flow_stops_no_other(rig):
+    bad = await rig.start(activities=[human("ok", timeout=1000, onTimeout="APPROVE")])
+    good = await rig.session.start("test")
+    await rig.close()
+    where = "WHERE stream = (SELECT key FROM streams WHERE id = ?)"
+    [(body,)] = sql(rig, f"SELECT body FROM commits {where}", bad.id)
+    sql(rig, f"UPDATE commits SET body = x'00' {where}", bad.id)
+    rig.clock.advance(1000)
+    session = await rig.open()
+    assert (await session.flow(good.id).result())["approved"]
+    with pytest.raises(Unavailable, match="cannot be read"):
+        await session.flow(bad.id).state()
+    sql(rig, f"UPDATE commits SET body = ? {where}", body, bad.id)
+    rig.clock.advance(1000)
+    assert (await session.flow(bad.id).result())["approved"]
+
+
+async def test_a_bug_in_a_decision_fails_its_flow_loudly(rig, monkeypatch):
+    rig.echoes("a")
+    with monkeypatch.context() as patch:
+        patch.setitem(decide._HANDLERS, Report, lambda *_: 1 / 0)
+        flow = await rig.start(phase("one", "a"))
+        assert "a bug in Phaseline: ZeroDivisionError" in (await flow.wait()).error.message
+    await flow.retry()
+    assert await flow.result() == "a"
+
+
+@pytest.mark.parametrize("damage", [None, "UPDATE snapshots SET state = x'00'", "DELETE FROM snapshots"])
+async def test_a_long_flow_wakes_from_a_snapshot_or_without_it(rig, damage):
+    @rig.skill
+    async def count(ctx):
+        await ctx.vfs.write("n", str(n := ctx.vars.get("count", 0) + 1))
+        return n
+
+    loop = phase("one", "count", maxVisits=500, next=[{"when": "count < 300", "to": "one"}])
+    flow = await rig.start(loop, phase("two", exitHumanActivityId="ok"))
+    before = await flow.wait()
+    await rig.close()
+    [(snapshot_seq,)] = sql(rig, "SELECT seq FROM snapshots")
+    assert before.seq - snapshot_seq < 510
+    if damage:
+        sql(rig, damage)
+    flow = await rig.restart(flow)
+    assert await flow.state() == before
+    assert (await flow.rollback("one")).vars == {"count": 299}
+
+
+def test_the_snapshot_format_rises_when_the_state_changes_shape():
+    def shape(schema):
+        return {name: each.get("properties") for name, each in schema["$defs"].items()}
+
+    digest = hashlib.sha256(msgspec.json.encode(shape(msgspec.json.schema(Flow)), order="sorted")).hexdigest()[:12]
+    assert (decide.Flows.snapshot_format, digest) == (1, "2a6a0b3b2285")
+
+
+async def test_a_data_directory_has_one_engine_at_a_time(rig):
+    await rig.open()
+    with pytest.raises(Unavailable, match="is in use"):
+        async with Orchestrator(rig.folder / "data"):
+            pass
+
+
+async def test_a_newer_format_is_refused_and_left_as_it_is(rig):
+    await rig.open()
+    await rig.close()
+    sql(rig, "PRAGMA user_version = 99")
+    with pytest.raises(Unavailable, match="has format 99"):
+        await rig.open()
+    assert sql(rig, "PRAGMA user_version") == [(99,)]
+
+
+async def test_a_blob_store_that_cannot_work_is_refused_on_opening(tmp_path):
+    with pytest.raises(Invalid, match="nosuch"):
+        async with Orchestrator(tmp_path, vfs="nosuch://bucket"):
+            pass

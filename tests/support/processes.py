@@ -1,0 +1,86 @@
+"""The `phaseline` command as a real process."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PHASELINE = [sys.executable, "-m", "phaseline"]
+
+
+def clean_environment(**extra):
+    """This process's environment without the developer's own Phaseline settings."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PHASELINE_")} | extra
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def missing(what):
+    """Skip on a user's machine, and fail in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+
+
+class Daemon:
+    """A process whose first line of output holds its URL. It keeps its port across restarts."""
+
+    def __init__(self, folder, *command, env=None):
+        self.folder = Path(folder)
+        self.port = free_port()
+        self.url = None
+        self.process = None
+        self._command = [*map(str, command), "--port", str(self.port)]
+        self._env = env or {}
+        self._log = self.folder / f"stderr-{self.port}.log"
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                cwd=self.folder,
+                env=clean_environment(**self._env),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        found = re.search(r"https?://[\w.:\[\]-]+:\d+", self.process.stdout.readline())
+        assert found, f"it did not start:\n{self.log}"
+        self.url = found.group()
+        return self
+
+    def kill(self):
+        """`kill -9`."""
+        return self.stop(signal.SIGKILL)
+
+    def stop(self, signal_number=signal.SIGTERM):
+        """Its exit code."""
+        self.process.send_signal(signal_number)
+        self.process.stdout.close()
+        return self.process.wait(60)
+
+
+class Server(Daemon):
+    """`phaseline serve` in a folder, with further arguments."""
+
+    def __init__(self, folder, *arguments, env=None):
+        super().__init__(folder, *PHASELINE, "serve", *arguments, env=env)
