@@ -1,0 +1,52 @@
+"""Reading what the user hands to a command. Whatever is missing or unreadable is wrong usage."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from phaseline.orchestrator.cli.exits import WrongUsage
+
+
+def parse_json(text: str, what: str) -> Any:
+    """JSON text, or `@` and the file that holds it."""
+    try:
+        if text.startswith("@"):
+            what = text[1:]
+            data = Path(what).read_bytes()
+            text = data.decode(json.detect_encoding(data))
+        return json.loads(text, parse_constant=_refuse_constant)
+    except OSError as error:
+        raise WrongUsage(f"cannot read {what}: {error.strerror}") from None
+    except RecursionError:
+        raise WrongUsage(f"{what} is nested too deeply") from None
+    except ValueError as error:
+        hint = "; text goes in double quotes, and a file's name after @" if text[:1].isalpha() else ""
+        raise WrongUsage(f"{what} is not JSON: {error}{hint}") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"it has no {name}")
+
+
+def parse_input(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    value = parse_json(text, "--input")
+    if not isinstance(value, dict):
+        raise WrongUsage('--input must be a JSON object, such as {"name": "Ada"}')
+    return value
+
+
+def existing_files(paths: Sequence[Path] | None, flag: str) -> list[Path]:
+    for path in paths or ():
+        if not path.is_file():
+            raise WrongUsage(f"{flag}: {path} is not a file" if path.exists() else f"{flag}: there is no file {path}")
+    return list(paths or ())
+
+
+def check_folder(path: Path | None, flag: str) -> None:
+    """Refuse a path where no folder can be, before any work is done."""
+    nearest = next((each for each in (path, *path.parents) if each.exists()), None) if path else None
+    if nearest and not nearest.is_dir():
+        raise WrongUsage(f"{flag}: {nearest} is not a folder")

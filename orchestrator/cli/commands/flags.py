@@ -1,0 +1,21 @@
+"""Arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Definitions = Annotated[list[Path], Argument(metavar="FILE...", help="Definitions, or folders that each hold one.")]
+FlowId = Annotated[str, Argument(metavar="FLOW", help="The flow's id.")]
+
+AsJson = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
+DataDir = Annotated[
+    Path | None, Option("--data-dir", metavar="DIR", help="Where flows are stored. Default: .phaseline")
+]
+Input = Annotated[str | None, Option("--input", metavar="JSON", help="The flow's input: a JSON object, or @file.")]
+InputFiles = Annotated[
+    list[Path] | None, Option("--input-file", metavar="FILE", help="A file for /inputs/. Repeatable.")
+]
+Skills = Annotated[list[str] | None, Option("--skills", metavar="PY", help="A file or module of skills. Repeatable.")]
+Url = Annotated[str | None, Option("--url", metavar="URL", help="The server. Default: http://127.0.0.1:8700")]
+Yes = Annotated[bool, Option("--yes", help="Approve confirmations, and advance held phases.")]

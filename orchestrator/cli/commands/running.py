@@ -1,0 +1,125 @@
+"""Commands that run the engine in this process."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from phaseline.orchestrator.cli.arguments import check_folder, existing_files, parse_input
+from phaseline.orchestrator.cli.commands.flags import AsJson, DataDir, Input, InputFiles, Skills, Yes
+from phaseline.orchestrator.cli.exits import Exit, WrongUsage
+from phaseline.orchestrator.cli.process import reserve_stdout
+from phaseline.orchestrator.cli.text import command_line, print_json
+
+_OUT_HELP = "Write the flow's files into this folder."
+_HOW_TO_GO_ON = {
+    "failed": "To retry what failed:",
+    "paused": "To answer, run this at a terminal:",
+    "stopped": "Stopped short. To go on:",
+}
+
+
+def run(
+    path: Annotated[Path, Argument(metavar="FILE", help="A definition, or the folder that holds it.")],
+    skills: Skills = None,
+    input_text: Input = None,
+    input_files: InputFiles = None,
+    yes: Yes = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help=_OUT_HELP)] = None,
+    data_dir: DataDir = None,
+    resume: Annotated[str | None, Option(metavar="ID", help="Go on with a stored flow; retry a failed one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a definition with no server, asking at the terminal."""
+    if resume is not None and (input_text is not None or input_files):
+        raise WrongUsage("a flow keeps the input that it started with, so --resume takes no --input or --input-file")
+    flow_input, files = parse_input(input_text), existing_files(input_files, "--input-file")
+    check_folder(out, "--out")
+
+    from phaseline.orchestrator.cli.local import LocalRun
+    from phaseline.orchestrator.cli.project import open_definition, skills_for
+    from phaseline.orchestrator.cli.screen import Screen
+    from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings
+
+    settings, file = load_settings(data_dir=data_dir, skills=skills), open_definition(path)
+    json_stream = reserve_stdout() if as_json else None
+    screen = Screen()
+    local = LocalRun(file, skills_for([file], settings.skills), settings, screen, yes, out)
+    flags: list[object] = [word for source in settings.skills for word in ("--skills", source)]
+    flags += ["--data-dir", settings.data_dir] if data_dir or settings.data_dir != DEFAULT_DATA_DIR else []
+    flags += (["--out", out] if out else []) + ["--yes"] * yes + ["--json"] * as_json
+    ending = "stopped"
+    try:
+        state = local.start(flow_input, files) if resume is None else local.resume(resume)
+        ending = state.status
+    finally:
+        if local.flow_id and ending in _HOW_TO_GO_ON:
+            screen.line()
+            screen.line(_HOW_TO_GO_ON[ending])
+            command = command_line("phaseline", "run", path, "--resume", local.flow_id, *flags)
+            screen.verbatim(command, indent=2, style="cyan")
+    if json_stream:
+        print_json(state.model_dump(mode="json"), json_stream)
+    raise typer.Exit(Exit.of_flow(state.status))
+
+
+def demo(
+    yes: Annotated[bool, Option("--yes", help="Approve both gates.")] = False,
+    input_text: Annotated[
+        str | None, Option("--input", metavar="JSON", help='Such as {"userInput": "loans and fines"}, or @file.')
+    ] = None,
+    input_files: Annotated[
+        list[Path] | None, Option("--input-file", metavar="FILE", help="A SQLite schema to use, not the sample.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help=_OUT_HELP)] = Path("demo-output"),
+) -> None:
+    """Turn a SQLite schema into a working API, in four phases."""
+    flow_input, files = parse_input(input_text), existing_files(input_files, "--input-file")
+    check_folder(out, "--out")
+
+    from tempfile import TemporaryDirectory
+
+    from phaseline.definitions.codegen import skills
+    from phaseline.executors.registry import load_skills
+    from phaseline.orchestrator.cli.local import LocalRun
+    from phaseline.orchestrator.cli.project import open_definition
+    from phaseline.orchestrator.cli.screen import Screen
+    from phaseline.orchestrator.cli.settings import load_settings
+
+    screen, file = Screen(), open_definition(Path(skills.__file__).parent)
+    with TemporaryDirectory(prefix="phaseline-demo-") as data_dir:
+        settings = load_settings(data_dir=data_dir).model_copy(update={"vfs": None})
+        state = LocalRun(file, load_skills(skills), settings, screen, yes, out).start(flow_input, files)
+    if state.status == "completed":
+        project = out / state.output["project"].lstrip("/")
+        screen.verbatim(f"The generated code is in {project}, with a README. To run its API:")
+        screen.verbatim(command_line(sys.executable, project / "api.py", "--port", 8080), indent=2, style="cyan")
+    elif state.status == "paused":
+        screen.line("The demo keeps no flow. Run it again at a terminal to answer, or with --yes.")
+    raise typer.Exit(Exit.of_flow(state.status))
+
+
+def serve(
+    host: Annotated[str | None, Option("--host", metavar="HOST", help="A loopback address. Default: 127.0.0.1")] = None,
+    port: Annotated[int | None, Option(metavar="N", help="0 picks a free one. Default: 8700")] = None,
+    data_dir: DataDir = None,
+    skills: Skills = None,
+    definitions: Annotated[
+        Path | None, Option(metavar="DIR", help="Submit the definitions here, and load a skills.py beside each.")
+    ] = None,
+    vfs: Annotated[str | None, Option(metavar="URL", help="An fsspec URL for the bytes of files.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="The settings file. Default: phaseline.toml")] = None,
+) -> None:
+    """Serve the HTTP API, and go on with the stored flows."""
+    with suppress(KeyboardInterrupt):  # A signal is how a server is meant to end.
+        from phaseline.orchestrator.cli.server import serve_with
+        from phaseline.orchestrator.cli.settings import load_settings
+
+        serve_with(
+            load_settings(
+                config, host=host, port=port, data_dir=data_dir, skills=skills, definitions=definitions, vfs=vfs
+            )
+        )

@@ -1,0 +1,133 @@
+"""Commands that change something on a server."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json
+from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Url
+from phaseline.orchestrator.cli.text import one_line
+
+if TYPE_CHECKING:
+    from phaseline import Client, Flow, FlowState
+
+
+def submit(paths: Definitions, url: Url = None, as_json: AsJson = False) -> None:
+    """Store definitions. Changed content makes a new version."""
+    from phaseline.orchestrator.cli.project import open_definition
+    from phaseline.orchestrator.cli.remote import on_server, print_resources
+
+    files = [open_definition(path) for path in paths]
+
+    async def submit_each(client: "Client") -> None:
+        versions = []
+        for file in files:
+            versions.append(stored := await client.submit(file.path))
+            if not as_json:
+                print(one_line(f"{stored.definition_id} version {stored.version}"), flush=True)
+        if as_json:
+            print_resources(versions)
+
+    on_server(url, submit_each)
+
+
+def start(
+    definition_id: Annotated[str, Argument(metavar="DEFINITION", help="The id of a submitted definition.")],
+    input_text: Input = None,
+    input_files: InputFiles = None,
+    flow_id: Annotated[
+        str | None, Option(metavar="ID", help="An id of your own, which makes the command safe to repeat.")
+    ] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a flow, and print its id."""
+    from phaseline.orchestrator.cli.remote import on_server, print_resource
+
+    flow_input, files = parse_input(input_text), existing_files(input_files, "--input-file")
+
+    async def start_one(client: "Client") -> None:
+        flow = await client.start(definition_id, flow_input, files=files, flow_id=flow_id)
+        if as_json:
+            print_resource(await flow.state())
+        else:
+            print(one_line(flow.id))
+
+    on_server(url, start_one)
+
+
+def respond(
+    request_id: Annotated[str, Argument(metavar="REQUEST", help="The request's id, from `inbox`.")],
+    decision: Annotated[
+        str, Argument(metavar="DECISION", help="approve or reject; for an escalation, retry, complete, skip or fail.")
+    ],
+    value: Annotated[str | None, Option(metavar="JSON", help="The choice, form or result: JSON, or @file.")] = None,
+    comment: Annotated[str | None, Option(metavar="TEXT", help="On a rejection, the feedback for the redo.")] = None,
+    rollback_to: Annotated[str | None, Option(metavar="PHASE", help="Where a rejection goes back to.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer a request."""
+    from phaseline.orchestrator.cli.remote import on_server, print_resource
+
+    parsed = None if value is None else parse_json(value, "--value")
+    receipt = on_server(
+        url,
+        # A request's id is enough for the server, so the handle need not name its flow.
+        lambda client: client.flow("").respond(
+            decision, request=request_id, value=parsed, comment=comment, rollback_to=rollback_to
+        ),
+    )
+    if as_json:
+        print_resource(receipt)
+    else:
+        print(one_line(f"Recorded {receipt.decision} for flow {receipt.flow_id}"))
+
+
+def rollback(
+    flow_id: FlowId,
+    phase: Annotated[str | None, Argument(metavar="PHASE", help="By default, the current phase.")] = None,
+    feedback: Annotated[str | None, Option(metavar="TEXT", help="For the activities that run again.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Restore files and variables to a phase's start, and run it again."""
+    _act(flow_id, url, as_json, lambda flow: flow.rollback(phase, feedback=feedback))
+
+
+def pause(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """Start nothing new in a flow until `resume`."""
+    _act(flow_id, url, as_json, lambda flow: flow.pause())
+
+
+def resume(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """Lift a `pause`."""
+    _act(flow_id, url, as_json, lambda flow: flow.resume())
+
+
+def advance(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """Let a flow leave a phase that has autoAdvance false."""
+    _act(flow_id, url, as_json, lambda flow: flow.advance())
+
+
+def retry(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """Go on with a failed flow at what failed."""
+    _act(flow_id, url, as_json, lambda flow: flow.retry())
+
+
+def cancel(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """End a flow for good."""
+    _act(flow_id, url, as_json, lambda flow: flow.cancel())
+
+
+def _act(flow_id: str, url: str | None, as_json: bool, action: Callable[["Flow"], Awaitable["FlowState"]]) -> None:
+    from phaseline.orchestrator.cli.remote import on_server, print_resource
+    from phaseline.orchestrator.cli.reports import show_status
+    from phaseline.orchestrator.cli.screen import Screen
+
+    state = on_server(url, lambda client: action(client.flow(flow_id)))
+    if as_json:
+        print_resource(state)
+    else:
+        show_status(Screen(), state)

@@ -1,0 +1,130 @@
+"""Seeing a flow through in this process: showing its progress, and finding an answer to whatever waits."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from phaseline.orchestrator.cli.progress import Progress
+from phaseline.orchestrator.cli.prompts import Prompts
+from phaseline.orchestrator.cli.questions import Questions
+from phaseline.orchestrator.client.flow import Flow
+from phaseline.orchestrator.core.errors import Conflict, Invalid
+from phaseline.orchestrator.core.resources import FlowState, Request
+
+Result = TypeVar("Result")
+
+_QUIET_S = 0.05
+
+
+class Conductor:
+    """`questions` is None where there is nobody to ask."""
+
+    def __init__(self, flow: Flow, progress: Progress, questions: Questions | None, *, yes: bool) -> None:
+        self._flow = flow
+        self._progress = progress
+        self._questions = questions
+        self._yes = yes
+        self._shown_seq = 0
+        self._shown = asyncio.Event()
+
+    async def conduct(self) -> FlowState:
+        """The flow once it has finished, or waits for an answer that cannot be had here."""
+        showing = asyncio.create_task(self._show_events())
+        try:
+            state = await self._steer()
+            if state.status != "paused":
+                await showing
+            return state
+        finally:
+            showing.cancel()
+
+    async def _show_events(self) -> None:
+        async for event in self._flow.events():
+            self._progress.show(event)
+            self._shown_seq = event.seq or self._shown_seq
+            self._shown.set()
+
+    async def _steer(self) -> FlowState:
+        while True:
+            state = await self._flow.state()
+            await self._catch_up(state.seq)
+            try:
+                if await self._move_on(state):
+                    continue
+            except EOFError:
+                self._questions = None
+                continue
+            if state.status != "running":
+                return state
+            await _first(self._flow.wait(), self._next_request(state.seq))
+
+    async def _catch_up(self, seq: int) -> None:
+        """Let the display get as far as the state. Not every `seq` is an event, so silence also ends the wait."""
+        with suppress(TimeoutError):
+            while self._shown_seq < seq:
+                self._shown.clear()
+                await asyncio.wait_for(self._shown.wait(), _QUIET_S)
+
+    async def _move_on(self, state: FlowState) -> bool:
+        """Deal with one thing that waits, and say whether there was one that could be dealt with."""
+        for request in state.requests:
+            if request.expires_at and request.expires_at <= datetime.now(UTC):
+                await self._closing(request, state.seq)  # It ran out while no engine was open, and its timer is due.
+                return True
+            if self._yes and request.kind == "confirm":
+                with suppress(Conflict):  # It has just expired or been withdrawn.
+                    await self._flow.respond("approve", request=request)
+                return True
+        if state.requests and self._questions:
+            with self._progress.held():
+                await self._ask(self._questions, state.requests[0], state.seq)
+            return True
+        if state.paused_for == "advance" and (self._yes or await self._may_advance()):
+            await self._flow.advance()
+            return True
+        return False
+
+    async def _ask(self, questions: Questions, request: Request, seq: int) -> None:
+        prompts = Prompts(self._flow, questions)
+        prompts.present(request)
+        while answer := await _first(prompts.answer(request), self._closing(request, seq)):
+            try:
+                await self._flow.respond(request=request, **answer)
+            except (Invalid, Conflict) as refusal:
+                questions.refuse(refusal)
+            else:
+                questions.screen.line()
+                return
+        expired = request.expires_at and request.expires_at <= datetime.now(UTC)
+        questions.refuse("The request has expired." if expired else "The request was withdrawn.")
+
+    async def _may_advance(self) -> bool:
+        if self._questions is None:
+            return False
+        with self._progress.held():
+            return await self._questions.yes_or_no("Go on to the next phase?")
+
+    async def _closing(self, request: Request, seq: int) -> None:
+        """Returns once the request, which was open at `seq`, is not."""
+        async for event in self._flow.events(seq):
+            if event.seq and all(each.request_id != request.request_id for each in (await self._flow.state()).requests):
+                return
+
+    async def _next_request(self, seq: int) -> None:
+        async for event in self._flow.events(seq):
+            if event.request:
+                return
+
+
+async def _first(*coroutines: Coroutine[Any, Any, Result | None]) -> Result | None:
+    """The outcome of whichever ends first. The others are cancelled."""
+    tasks = [asyncio.create_task(each) for each in coroutines]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

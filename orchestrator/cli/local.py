@@ -1,0 +1,117 @@
+"""Running one flow with no server."""
+
+import secrets
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from phaseline.executors.skill import Skill
+from phaseline.orchestrator.cli.conductor import Conductor
+from phaseline.orchestrator.cli.logs import log_to_stderr
+from phaseline.orchestrator.cli.process import run_async
+from phaseline.orchestrator.cli.progress import Progress
+from phaseline.orchestrator.cli.project import compile_file
+from phaseline.orchestrator.cli.questions import Questions
+from phaseline.orchestrator.cli.reports import show_what_waits
+from phaseline.orchestrator.cli.screen import Screen
+from phaseline.orchestrator.cli.settings import Settings
+from phaseline.orchestrator.cli.text import counted
+from phaseline.orchestrator.client.embedded import EngineSession
+from phaseline.orchestrator.client.flow import Flow
+from phaseline.orchestrator.client.sources import DefinitionFile
+from phaseline.orchestrator.core.admission import obstacles
+from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
+from phaseline.orchestrator.core.resources import FlowState
+from phaseline.orchestrator.runtime.engine import Options, open_engine
+
+
+@dataclass
+class LocalRun:
+    file: DefinitionFile
+    skills: Mapping[str, Skill]
+    settings: Settings
+    screen: Screen
+    yes: bool
+    out: Path | None
+    flow_id: str | None = None
+    """Set once the flow is stored, and so can be resumed."""
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        self._compiled = compile_file(self.file, settings.engine_limits)
+        self._options = Options(
+            settings.data_dir, self.skills, settings.vfs, settings.engine_limits, isolate_skills=True
+        )
+        # The progress already shows each failed attempt, in its place.
+        log_to_stderr("%(levelname)s: %(message)s").addFilter(lambda record: not str(record.msg).startswith("attempt "))
+
+    def start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
+        return run_async(self._start(flow_input, files))
+
+    def resume(self, flow_id: str) -> FlowState:
+        return run_async(self._resume(flow_id))
+
+    async def _start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
+        flow_id = _new_flow_id()
+        async with open_engine(replace(self._options, only_flow=flow_id)) as engine:
+            session = EngineSession(engine)
+            stored = await session.submit(self._compiled.source)
+            flow = await session.start(stored.definition_id, flow_input, files=files, flow_id=flow_id)
+            return await self._see_through(flow, 0)
+
+    async def _resume(self, flow_id: str) -> FlowState:
+        await self._check_resumable(flow_id)
+        async with open_engine(replace(self._options, only_flow=flow_id)) as engine:
+            known_seq = engine.journal.store.last_seq(flow_id)
+            flow = EngineSession(engine).flow(flow_id)
+            state = await flow.state()
+            if state.status == "failed":
+                state = await flow.retry()
+            if state.paused_for == "resume":
+                await flow.resume()
+            # A flow that had ended for good has nothing new to show, so it is shown whole.
+            had_ended = state.status in ("completed", "cancelled") and state.seq == known_seq
+            return await self._see_through(flow, 0 if had_ended else known_seq)
+
+    async def _check_resumable(self, flow_id: str) -> None:
+        """With an engine that looks after no flow, so that the wrong skills never get to run this one."""
+        missing = NotFound(f"there is no flow {flow_id} in the data directory {self.settings.data_dir}")
+        if not self.settings.data_dir.is_dir():
+            raise missing
+        async with open_engine(replace(self._options, only_flow=_new_flow_id())) as engine:
+            if (stored := engine.journal.store.flow(flow_id)) is None:
+                raise missing
+            digest = engine.definitions.find(stored.definition_id, stored.version).digest
+            plan = engine.definitions.plan(digest)
+        if plan.id != self._compiled.plan.id:
+            raise Conflict(f'flow {flow_id} runs "{plan.id}", but {self.file.path} defines "{self._compiled.plan.id}"')
+        if faults := obstacles(plan, self.skills):
+            raise Invalid(f"flow {flow_id} cannot go on", faults)
+        if digest != self._compiled.digest:
+            note = f"{self.file.path} has changed. This flow keeps the definition that it started with."
+            self.screen.line((note, "yellow"))
+
+    async def _see_through(self, flow: Flow, known_seq: int) -> FlowState:
+        self.flow_id = flow.id
+        with Progress(self.screen, known_seq) as progress:
+            state = await Conductor(flow, progress, self._questions(), yes=self.yes).conduct()
+        if state.status == "paused":
+            show_what_waits(self.screen, state)
+        if self.out:
+            written = await flow.download(self.out)
+            self.screen.line()
+            self.screen.verbatim(f"Wrote {counted(len(written), 'file')} to {self.out}")
+        return state
+
+    def _questions(self) -> Questions | None:
+        if not (sys.stdin and sys.stdin.isatty()):
+            return None
+        return Questions(self.screen if self.screen.is_terminal else Screen(sys.stderr))
+
+
+def _new_flow_id() -> str:
+    """In the engine's own form: ids that rise with time lie side by side in the store's indexes."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"

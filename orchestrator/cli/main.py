@@ -1,0 +1,65 @@
+"""The `phaseline` command. Nothing that this module imports loads the engine, so help is quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from phaseline.orchestrator.cli.commands import authoring, inspecting, running, steering
+
+_SECTIONS: dict[str, list[Callable[..., None]]] = {
+    "On this machine": [running.demo, authoring.init, authoring.validate, running.run, running.serve, authoring.schema],
+    "Start and steer flows on a server": [
+        steering.submit,
+        steering.start,
+        steering.respond,
+        steering.rollback,
+        steering.pause,
+        steering.resume,
+        steering.advance,
+        steering.retry,
+        steering.cancel,
+    ],
+    "Look at flows on a server": [
+        inspecting.list_,
+        inspecting.show,
+        inspecting.watch,
+        inspecting.inbox,
+        inspecting.files,
+        inspecting.history,
+    ],
+}
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for section, commands in _SECTIONS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=section)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"phaseline {version('phaseline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _phaseline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run multi-agent workflows in phases. To see one, try `phaseline demo`."""
+
+
+def main() -> None:
+    from phaseline.orchestrator.cli.process import as_command
+
+    with as_command():
+        app(prog_name="phaseline")

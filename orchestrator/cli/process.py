@@ -1,0 +1,75 @@
+"""What a command does as a process: its streams, its signals, its event loop, its log and its exit."""
+
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TextIO, TypeVar
+
+from phaseline.orchestrator.cli.exits import Exit, WrongUsage
+from phaseline.orchestrator.cli.text import printable
+from phaseline.orchestrator.core.errors import PhaselineError
+
+Result = TypeVar("Result")
+
+_EXIT_GRACE_S = 3
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Turn refusals into a message and an exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Both signals stop a command in the same way, even in a shell's background job, which starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    except SystemExit as ending:
+        _exit(ending.code if isinstance(ending.code, int) else Exit.FAILED)
+    except KeyboardInterrupt:
+        _exit(Exit.INTERRUPTED)
+    except WrongUsage as error:
+        complain(error)
+        _exit(Exit.USAGE)
+    except (PhaselineError, OSError, UnicodeError) as error:
+        complain(error)
+        _exit(Exit.FAILED)
+
+
+def complain(error: Exception) -> None:
+    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def _exit(code: int) -> NoReturn:
+    # Python waits at exit for threads that a skill started, and one that hangs would keep the process for ever.
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    timer = threading.Timer(_EXIT_GRACE_S, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+    sys.exit(code)
+
+
+def run_async(main: Coroutine[Any, Any, Result]) -> Result:
+    """A signal cancels `main`, and raises `KeyboardInterrupt` here once it has cleaned up."""
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+    return run(main)
+
+
+def reserve_stdout() -> TextIO:
+    """Standard output, for our use alone. From now on, what skills and their subprocesses print goes to stderr."""
+    sys.stdout.flush()
+    reserved = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return reserved

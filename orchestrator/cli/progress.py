@@ -1,0 +1,241 @@
+"""A flow's progress by phase, drawn from the nine events alone.
+
+What has happened is printed once and scrolls away. On a terminal, what is still running is redrawn below it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from rich.console import Group
+from rich.live import Live
+
+from phaseline.orchestrator.cli.outline import as_text, show_value
+from phaseline.orchestrator.cli.screen import Part, Screen, styled
+from phaseline.orchestrator.cli.text import counted, duration, one_line
+from phaseline.orchestrator.core.resources import Event, FlowError
+
+_MAX_LIVE_ROWS = 8
+
+# For each kind of line: its mark, the mark in ASCII, and their style.
+_MARKS = {
+    "done": ("✓", "+", "green"),
+    "failed": ("✗", "x", "red"),
+    "again": ("↻", "~", "yellow"),
+    "back": ("↩", "<", "yellow"),
+    "waits": ("?", "?", "yellow"),
+    "said": ("»", ">", "cyan"),
+    "other": ("·", "-", "dim"),
+}
+
+
+@dataclass
+class _Running:
+    since: datetime
+    note: str = ""
+
+
+@dataclass
+class _Plan:
+    phase_names: dict[str, str] = field(default_factory=dict)
+    activity_names: dict[str, str] = field(default_factory=dict)
+    humans: set[str] = field(default_factory=set)
+
+
+class Progress:
+    """Events up to `known_seq` are taken in but not shown, as an earlier run has shown them."""
+
+    def __init__(self, screen: Screen, known_seq: int = 0) -> None:
+        self._screen = screen
+        self._known_seq = known_seq
+        self._is_known = False
+        self._plan = _Plan()
+        self._running: dict[tuple[str, int | None], _Running] = {}
+        self._heading_due: str | None = None
+        self._tracebacks: set[str] = set()
+        self._held: list[Event] | None = None
+        self._live: Live | None = None
+
+    def __enter__(self) -> "Progress":
+        if self._screen.is_terminal:
+            self._live = Live(console=self._screen.console, get_renderable=self._live_rows, transient=True)
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Leave the screen to a prompt, and show afterwards what happened meanwhile."""
+        self.__exit__()
+        self._held = []
+        try:
+            yield
+        finally:
+            events, self._held = self._held, None
+            for event in events:
+                self.show(event)
+            self.__enter__()
+
+    def show(self, event: Event) -> None:
+        if self._held is not None:
+            if event.seq is not None:
+                self._held.append(event)
+            return
+        self._is_known = event.seq is not None and event.seq <= self._known_seq
+        match event.type:
+            case "flow_plan":
+                self._on_plan(event)
+            case "flow_start" if event.resumed:
+                self._line("again", "Resumed")
+            case "flow_step":
+                self._on_step(event)
+            case "phase_started":
+                self._heading_due = event.phase_id
+                self._heading()
+            case "phase_paused" if event.reason in ("manual_advance", "operator"):
+                self._line("waits", "Paused" if event.reason == "operator" else "Held until it is advanced")
+            case "phase_paused" if event.request and event.request.activity_id is None:
+                self._line("waits", "The phase waits for a person")
+            case "phase_summary":
+                self._on_summary(event)
+            case "phase_rolled_back":
+                feedback = f": {event.feedback}" if event.feedback else ""
+                self._line("back", f"Rolled back to {self._phase_name(event.to_phase_id)}{feedback}")
+            case "flow_complete":
+                self._on_complete(event)
+
+    def _on_plan(self, event: Event) -> None:
+        activities = event.activities or []
+        self._plan = _Plan(
+            {each["phaseId"]: one_line(each["displayName"]) for each in event.phases or []},
+            {each["activityId"]: one_line(each["displayName"]) for each in activities},
+            {each["activityId"] for each in activities if each["type"] == "HUMAN"},
+        )
+        self._screen.line((one_line(event.display_name or ""), "bold"), (f"  flow {event.flow_id}", "dim"))
+
+    def _on_step(self, event: Event) -> None:
+        key = (event.activity_id or "", event.index)
+        name = self._activity_name(*key)
+        if event.status == "progress":
+            data = " ".join(f"{field}={as_text(value)}" for field, value in (event.data or {}).items())
+            note = one_line(f"{event.message or ''} {data}".strip())
+            if key in self._running:
+                self._running[key].note = note
+            self._piped_line(f"{name}: {note}")
+        elif event.message is not None:
+            self._line("said", (f"{name}: ", "dim"), event.message)
+        elif event.status == "running":
+            self._running[key] = _Running(event.time)
+            self._piped_line(f"{name} started{_attempt(event)}")
+        else:
+            ran = self._running.pop(key, None)
+            self._on_outcome(event, name, f" in {_between(ran.since, event.time)}" if ran else "")
+
+    def _on_outcome(self, event: Event, name: str, took: str) -> None:
+        cause = f": {event.error.message}" if event.error else ""
+        match event.status:
+            case "completed" if event.activity_id in self._plan.humans:
+                self._line("other", name, (" decided", "dim"))  # The event does not say whether it was approved.
+            case "completed" | "reused":
+                self._line("done", name, (f" {event.status}{took}{_attempt(event)}", "dim"))
+            case "retrying":
+                delay = _between(event.time, datetime.fromisoformat(event.data["retryAt"]))
+                self._line("again", name, (f" attempt {event.attempt} failed, retrying in {delay}", "yellow"), cause)
+                self._traceback(event.error)
+            case "waiting":
+                escalated = event.request and event.request.kind == "escalation"
+                self._line("waits", name, (f" {'escalated, and ' if escalated else ''}waits for a person", "dim"))
+            case "failed":
+                self._line("failed", name, (f" failed{took}{_attempt(event)}", "red"), cause)
+                self._traceback(event.error)
+            case _:
+                self._line("other", name, (f" {event.status}", "dim"), cause)
+                self._traceback(event.error)
+
+    def _on_summary(self, event: Event) -> None:
+        if self._is_known:
+            return
+        self._heading()
+        facts = [f"{self._phase_name(event.phase_id)} done in {duration(event.duration_ms or 0)}"]
+        if event.files:
+            facts.append(counted(len(event.files), "file"))
+        if tokens := (event.usage or {}).get("tokens"):
+            facts.append(counted(tokens, "token"))
+        self._screen.line((", ".join(facts), "dim"), indent=2)
+
+    def _on_complete(self, event: Event) -> None:
+        self._running.clear()
+        if self._is_known:
+            return
+        self._screen.line()
+        if event.status == "completed":
+            self._screen.line(("Flow completed", "bold green"))
+            if event.output is not None:
+                show_value(self._screen, event.output, indent=2)
+        elif event.error:
+            place = f" at {self._activity_name(event.error.activity_id)}" if event.error.activity_id else ""
+            self._screen.line((f"Flow {event.status}{place}", "bold red"), f": {event.error.message}")
+            self._traceback(event.error)
+        else:
+            self._screen.line((f"Flow {event.status}", "bold yellow"))
+
+    def _heading(self) -> None:
+        if self._heading_due is None or self._is_known:
+            return
+        phase_id, self._heading_due = self._heading_due, None
+        phase_ids = list(self._plan.phase_names)
+        self._screen.line()
+        place = f"  phase {phase_ids.index(phase_id) + 1} of {len(phase_ids)}" if phase_id in phase_ids else ""
+        self._screen.line((self._phase_name(phase_id), "bold"), (place, "dim"))
+
+    def _line(self, kind: str, *parts: Part) -> None:
+        if self._is_known:
+            return
+        self._heading()
+        if self._screen.is_terminal:
+            mark, ascii_mark, style = _MARKS[kind]
+            parts = ((f"{mark if self._screen.has_unicode else ascii_mark} ", style), *parts)
+        self._screen.line(*parts, indent=2)
+
+    def _piped_line(self, text: str) -> None:
+        """What a terminal shows in its live rows."""
+        if not self._screen.is_terminal:
+            self._line("other", text)
+
+    def _traceback(self, error: FlowError | None) -> None:
+        if error and error.traceback and not self._is_known and error.traceback not in self._tracebacks:
+            self._tracebacks.add(error.traceback)
+            self._screen.verbatim(error.traceback, indent=4, style="dim")
+
+    def _live_rows(self) -> Group:
+        """Called from the display's own thread, so it reads a copy."""
+        running, now = list(self._running.copy().items()), datetime.now(UTC)
+        spinner = "◐◓◑◒" if self._screen.has_unicode else "-\\|/"
+        mark = (f"  {spinner[int(now.timestamp() * 4) % 4]} ", "cyan")
+        rows = []
+        for key, each in running[:_MAX_LIVE_ROWS]:
+            row = styled(mark, self._activity_name(*key), (f" {_between(each.since, now)}  {each.note}", "dim"))
+            row.truncate(self._screen.console.width - 1, overflow="ellipsis" if self._screen.has_unicode else "crop")
+            rows.append(row)
+        if len(running) > _MAX_LIVE_ROWS:
+            rows.append(styled((f"    and {len(running) - _MAX_LIVE_ROWS:,} more", "dim")))
+        return Group(*rows)
+
+    def _phase_name(self, phase_id: str | None) -> str:
+        return self._plan.phase_names.get(phase_id or "", phase_id or "")
+
+    def _activity_name(self, activity_id: str, index: int | None = None) -> str:
+        return self._plan.activity_names.get(activity_id, activity_id) + ("" if index is None else f"[{index}]")
+
+
+def _attempt(event: Event) -> str:
+    return f" (attempt {event.attempt})" if (event.attempt or 0) > 1 else ""
+
+
+def _between(start: datetime, end: datetime) -> str:
+    return duration((end - start).total_seconds() * 1000)

@@ -1,0 +1,68 @@
+"""Definitions and skills on disk."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from phaseline.bridge.limits import Limits
+from phaseline.executors.registry import BadSkills, load_skills
+from phaseline.executors.skill import Skill
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.settings import is_module_name
+from phaseline.orchestrator.client.sources import DefinitionFile, read_definition
+from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition
+from phaseline.orchestrator.core.errors import Invalid, Unreadable
+
+_ENDINGS = (".json", ".yaml", ".yml")
+
+
+def open_definition(path: Path) -> DefinitionFile:
+    try:
+        return read_definition(path)
+    except Unreadable as error:
+        raise WrongUsage(str(error)) from None
+
+
+def compile_file(file: DefinitionFile, limits: Limits) -> Compiled:
+    return compile_definition(file.data, name=str(file.path), default_id=file.default_id, limits=limits)
+
+
+def definitions_in(folder: Path) -> list[DefinitionFile]:
+    """The folder's own JSON and YAML files, other than schemas, and each sub-folder's `definition`."""
+    if not folder.is_dir():
+        raise WrongUsage(f"there is no folder of definitions {folder}")
+    visible = (each for each in sorted(folder.iterdir()) if not each.name.startswith("."))
+    return [open_definition(each) for each in visible if _holds_definition(each)]
+
+
+def _holds_definition(path: Path) -> bool:
+    if path.is_dir():
+        return any(each.stem.lower() == "definition" and each.suffix.lower() in _ENDINGS for each in path.iterdir())
+    return path.suffix.lower() in _ENDINGS and not path.stem.lower().endswith(".schema")
+
+
+def check_together(files: Iterable[DefinitionFile], limits: Limits) -> None:
+    """Refuse them all if one has a fault or two share an id, which would make a new version at every start."""
+    refusals: list[str] = []
+    paths: dict[str, Path] = {}
+    for file in files:
+        try:
+            definition_id = compile_file(file, limits).plan.id
+        except Invalid as error:
+            refusals.append(str(error))
+            continue
+        if paths.setdefault(definition_id, file.path) != file.path:
+            refusals.append(f'{paths[definition_id]} and {file.path} both define "{definition_id}"')
+    if refusals:
+        raise Invalid("\n".join(refusals))
+
+
+def skills_for(files: Iterable[DefinitionFile], named: Sequence[str]) -> dict[str, Skill]:
+    """The skills in the sources named, and in the `skills.py` beside each definition."""
+    for source in named:
+        if not is_module_name(source) and not Path(source).is_file():
+            raise WrongUsage(f"there is no skills file {source}")
+    beside = [path for file in files if (path := file.path.with_name("skills.py")).is_file()]
+    try:
+        return load_skills([*beside, *named])
+    except BadSkills as error:
+        raise Invalid(str(error).rstrip()) from None

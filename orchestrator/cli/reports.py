@@ -1,0 +1,93 @@
+"""Flows and requests as they stand, for people to read."""
+
+from datetime import datetime
+
+from phaseline.orchestrator.cli.outline import show_value
+from phaseline.orchestrator.cli.screen import Part, Screen, status_part
+from phaseline.orchestrator.cli.text import command_line, one_line
+from phaseline.orchestrator.core.resources import ActivityState, FlowState, Request
+
+_WAITS_FOR = {"answer": "an answer", "advance": "`advance`", "resume": "`resume`"}
+
+
+def local_time(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def show_status(screen: Screen, state: FlowState) -> None:
+    phase = f" in {state.current_phase}" if state.current_phase and state.status != "completed" else ""
+    waits = f", and waits for {_WAITS_FOR[state.paused_for]}" if state.paused_for else ""
+    screen.line(f"Flow {state.flow_id} is ", status_part(state.status), phase, waits)
+
+
+def show_flow(screen: Screen, state: FlowState, respond_flags: list[str]) -> None:
+    show_status(screen, state)
+    screen.line((f"{state.definition_id} version {state.version}, started {local_time(state.created_at)}", "dim"))
+    screen.line()
+    rows: dict[str | None, list[list[Part]]] = {
+        phase.phase_id: [
+            [(phase.display_name, "bold"), status_part(phase.status), f"visit {phase.visits}" * (phase.visits > 1)]
+        ]
+        for phase in state.phases
+    }
+    for activity in state.activities:
+        rows.setdefault(activity.phase_id, []).append(_activity_row(activity))
+    screen.table([], [row for group in rows.values() for row in group])
+    for request in state.requests:
+        screen.line()
+        show_request(screen, request)
+        show_how_to_respond(screen, request, respond_flags)
+    if state.output is not None:
+        screen.line()
+        show_value(screen, state.output, label="Output")
+    if state.error:
+        screen.line()
+        screen.line(("Error: ", "red"), state.error.message)
+        if state.error.traceback:
+            screen.verbatim(state.error.traceback, indent=2, style="dim")
+
+
+def _activity_row(activity: ActivityState) -> list[Part]:
+    notes = [f"attempt {activity.attempt}"] if activity.attempt > 1 else []
+    notes += [f"attempt {late.attempt} reported late (history, seq {late.seq})" for late in activity.late_results]
+    if activity.error and activity.status != "completed":
+        notes.append(activity.error.message.partition("\n")[0])
+    return [f"  {activity.display_name}", status_part(activity.status), "; ".join(notes)]
+
+
+def show_request(screen: Screen, request: Request, *, indent: int = 0) -> None:
+    """What there is to judge, and then the question."""
+    data = request.data
+    if request.kind == "escalation" and isinstance(data, dict) and "errors" in data:
+        tracebacks = set()
+        for error in data["errors"]:
+            screen.line((f"Attempt {error['attempt']}: ", "red"), error["message"], indent=indent)
+            if error["traceback"] and error["traceback"] not in tracebacks:
+                tracebacks.add(error["traceback"])
+                screen.verbatim(error["traceback"], indent=indent + 2, style="dim")
+        data = {key: value for key, value in data.items() if key != "errors"}
+    if isinstance(data, dict) and data.keys() <= {"results", "files", "input"}:
+        data = {key: value for key, value in data.items() if value not in ({}, [])}
+    if data not in (None, {}):
+        show_value(screen, data, indent=indent)
+        screen.line()
+    screen.line((request.prompt, "bold"), indent=indent, hang=0)
+    if request.expires_at:
+        screen.line((f"Open until {local_time(request.expires_at)}", "dim"), indent=indent)
+
+
+def show_how_to_respond(screen: Screen, request: Request, flags: list[str], *, indent: int = 0) -> None:
+    if request.value_schema is not None:
+        show_value(screen, request.value_schema, label="The schema of --value", indent=indent)
+    value = "" if request.value_schema is None else " --value JSON"
+    command = command_line("phaseline", "respond", *flags, request.request_id)
+    screen.verbatim(f"{command} {'|'.join(request.decisions)}{value}", indent=indent, style="cyan")
+
+
+def show_what_waits(screen: Screen, state: FlowState) -> None:
+    screen.line()
+    screen.line(("The flow waits for a person", "bold yellow"))
+    for request in state.requests:
+        screen.line((f"{request.activity_id or request.phase_id} ({request.kind}): ", "cyan"), request.prompt, indent=2)
+    if state.paused_for == "advance":
+        screen.line(f"{one_line(state.current_phase or '')} is done, and held until it is advanced", indent=2)

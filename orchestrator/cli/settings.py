@@ -1,0 +1,120 @@
+"""Settings: flags, then `PHASELINE_*` variables, then `phaseline.toml`."""
+
+import dataclasses
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.core.errors import did_you_mean
+
+DEFAULT_FILE = Path("phaseline.toml")
+DEFAULT_DATA_DIR = Path(".phaseline")
+
+_LIMIT_NAMES = [field.name for field in dataclasses.fields(Limits)]
+
+
+def _split(value: object) -> object:
+    return [each for each in value.split(os.pathsep) if each] if isinstance(value, str) else value
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PHASELINE_", env_nested_delimiter="__", env_ignore_empty=True)
+
+    url: str | None = None
+    token: str | None = None
+    data_dir: Path = DEFAULT_DATA_DIR
+    skills: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    definitions: Path | None = None
+    vfs: str | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(8700, ge=0, le=65535)
+    limits: dict[str, PositiveInt] = {}
+
+    @property
+    def server_url(self) -> str:
+        """Unless `url` is set, clients look where `serve` listens with the same settings."""
+        return self.url or f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+    @property
+    def engine_limits(self) -> Limits:
+        return Limits(**self.limits)
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """A flag that is None was not given."""
+    path = config or DEFAULT_FILE
+    try:
+        variables = EnvSettingsSource(Settings)()
+    except SettingsError:
+        raise WrongUsage("PHASELINE_LIMITS is not JSON; set one limit with PHASELINE_LIMITS__<NAME>") from None
+    from_file = _checked(_read(path), f"{path}: ") if config or path.exists() else {}
+    layers = [
+        _anchored(from_file, path.parent),
+        _checked(variables, "PHASELINE_"),
+        _checked({name: value for name, value in flags.items() if value is not None}, "--"),
+    ]
+    merged = {name: value for layer in layers for name, value in layer.items()}
+    merged["limits"] = {name: value for layer in layers for name, value in layer.get("limits", {}).items()}
+    return Settings.model_construct(**merged)
+
+
+def is_module_name(source: str) -> bool:
+    return all(part.isidentifier() for part in source.split(".")) and not source.lower().endswith(".py")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise WrongUsage(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise WrongUsage(f"{path} is not TOML: {error}") from None
+
+
+def _checked(layer: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Each source is checked alone, so that a fault names where it is. `place` goes before a name."""
+    faults = [([key], _unknown(key)) for key in layer if key not in Settings.model_fields]
+    if isinstance(limits := layer.get("limits"), dict):
+        unknown = (name for name in limits if name not in _LIMIT_NAMES)
+        faults += [(["limits", name], f"unknown limit{did_you_mean(name, _LIMIT_NAMES)}") for name in unknown]
+    values: dict[str, Any] = {}
+    for name in (name for name in layer if name in Settings.model_fields):
+        try:
+            values[name] = TypeAdapter(Settings.model_fields[name].rebuild_annotation()).validate_python(layer[name])
+        except ValidationError as error:
+            faults += [([name, *map(str, each["loc"])], each["msg"].replace("Input ", "")) for each in error.errors()]
+    if faults:
+        raise WrongUsage("\n  ".join(f"{_name(place, keys)}: {message}" for keys, message in faults))
+    return values
+
+
+def _unknown(key: str) -> str:
+    hint = "; it belongs under [limits]" if key in _LIMIT_NAMES else did_you_mean(key, Settings.model_fields)
+    return f"unknown setting{hint}"
+
+
+def _name(place: str, keys: list[str]) -> str:
+    return place + ("__".join(keys).upper() if place == "PHASELINE_" else ".".join(keys))
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With relative paths taken from the file's folder."""
+    anchored: dict[str, Any] = {
+        name: folder / value.expanduser() for name, value in values.items() if isinstance(value, Path)
+    }
+    if "skills" in values:
+        anchored["skills"] = [
+            each if is_module_name(each) else str(folder / Path(each).expanduser()) for each in values["skills"]
+        ]
+    if "vfs" in values and "://" not in values["vfs"]:
+        anchored["vfs"] = str(folder / Path(values["vfs"]).expanduser())
+    return values | anchored

@@ -1,0 +1,44 @@
+"""Text that is safe to print, whoever wrote it."""
+
+import json
+import re
+import shlex
+import sys
+from typing import TextIO
+
+# Controls other than tab and newline, line separators, overrides of direction, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With each character that could steer a terminal spelt out, as in `\\x1b`."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def print_json(value: object, stream: TextIO | None = None, *, indent: int | None = 2) -> None:
+    stream = stream or sys.stdout
+    text = json.dumps(value, indent=indent, ensure_ascii=stream.encoding.lower() != "utf-8")
+    print(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), file=stream, flush=True)
+
+
+def command_line(*words: object) -> str:
+    """A command that a shell reads back as these words."""
+    return shlex.join(map(str, words))
+
+
+def duration(milliseconds: float) -> str:
+    seconds = max(0, milliseconds) / 1000
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,91 @@
+"""`serve`, and the commands that talk to it."""
+
+import json
+import shlex
+import signal
+import socket
+
+import pytest
+
+from support.processes import Server
+
+GATED = {
+    "phases": [
+        {"phaseId": "a", "activities": ["note"], "exitHumanActivityId": "gate", "autoAdvance": False},
+        {"phaseId": "b", "activities": ["fragile"]},
+    ]
+}
+
+
+def test_a_flow_is_steered_from_start_to_end(here):
+    here.define(GATED, "flows/gated")
+    with Server(here.folder, "--definitions", "flows", env={"PHASELINE_TOKEN": "secret"}) as server:
+        assert "PHASELINE_TOKEN" in here.run("list", "--url", server.url, code=1).stderr
+        (here.folder / "phaseline.toml").write_text(f'port = {server.port}\ntoken = "secret"')
+
+        flow = here.run("start", "gated").stdout.strip()
+        shown = here.run("show", flow, "--wait", code=3).stdout
+        (request,) = here.json("inbox")
+        assert f"phaseline respond {request['requestId']} approve|reject" in shown
+        here.run("respond", request["requestId"], "reject", "--comment", "再来")
+        assert 'with "reject"' in here.run("respond", request["requestId"], "approve", code=1).stderr
+
+        offered = next(line for line in here.run("inbox").stdout.splitlines() if "phaseline respond" in line)
+        here.run(*shlex.split(offered)[1:3], "approve")
+        assert here.json("pause", flow)["pausedFor"] == "resume"
+        assert "waits for `advance`" in here.run("resume", flow).stdout
+        here.run("advance", flow)
+        watched = here.run("watch", flow, code=1).stdout
+        assert "Rolled back to a: 再来" in watched
+        assert "Flow failed at fragile: ValueError: broke on attempt 1" in watched
+        assert 'raise ValueError(f"broke' in server.log
+
+        (here.folder / "mended").touch()
+        here.run("retry", flow)
+        events = [json.loads(line) for line in here.run("watch", flow, "--json").stdout.splitlines()]
+        assert (events[0]["type"], events[-1]["output"]) == ("flow_plan", "mended")
+        assert here.run("files", flow, "agents/note/note.txt").stdout == "备注 再来"
+        assert here.run("history", flow).stdout.splitlines()[-1].split()[0] == str(events[-1]["seq"])
+
+        first_note = next(event["seq"] for event in events if event.get("files"))
+        (listed,) = here.json("files", flow, "--at", first_note, "--out", "past")
+        assert (here.folder / "past" / listed["path"].lstrip("/")).read_text() == "备注 "
+        assert here.json("rollback", flow, "a", "--feedback", "again")["currentPhase"] == "a"
+        here.run("cancel", flow)
+        assert here.run("list", "--status", "cancelled").stdout.splitlines()[1].split()[:2] == [flow, "gated"]
+        assert server.stop(signal.SIGTERM) == 0
+
+
+def test_serve_takes_a_config_file_and_keeps_stdout_for_its_url(here):
+    project = here.folder / "site" / "project"
+    here.run("init", project)
+    with (project / "skills.py").open("a") as skills:
+        skills.write("print('loading')\n")
+    (here.folder / "site/site.toml").write_text('definitions = "project"\ndata_dir = "data"')
+    with Server(here.folder, "--config", "site/site.toml") as server:
+        assert [each["version"] for each in here.json("submit", project, "--url", server.url)] == [1]
+        assert (here.folder / "site/data/journal.db").exists()
+        assert "loading" in server.log
+        assert "in use" in here.run("run", project, "--data-dir", "site/data", code=1).stderr
+        assert server.stop(signal.SIGINT) == 0
+
+
+def test_serve_refuses_faulty_and_clashing_definitions_together(here):
+    for name in ("one", "two"):
+        here.define(GATED | {"definitionId": "same"}, f"flows/{name}")
+    (here.folder / "flows/bad.yaml").write_text("phasez: []")
+    refusal = here.run("serve", "--port", 0, "--definitions", "flows", code=1).stderr
+    assert 'both define "same"' in refusal
+    assert 'did you mean "phases"' in refusal
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as holder:  # Bound and not listening, so it is ours and refuses connections.
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_an_unreachable_server_is_named(here, closed_port):
+    url = f"http://127.0.0.1:{closed_port}"
+    assert f"cannot reach the server at {url}" in here.run("watch", "x", env={"PHASELINE_URL": url}, code=1).stderr

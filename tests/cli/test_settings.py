@@ -1,0 +1,70 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.settings import load_settings
+
+
+@pytest.fixture(autouse=True)
+def _alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("PHASELINE_")]:
+        monkeypatch.delenv(name)
+
+
+def test_flags_win_over_variables_and_variables_over_the_file(monkeypatch):
+    Path("phaseline.toml").write_text(
+        'port = 1\ntoken = "file"\nhost = "::1"\n[limits]\nmax_activities = 5\nmax_json_depth = 6'
+    )
+    monkeypatch.setenv("PHASELINE_PORT", "2")
+    monkeypatch.setenv("PHASELINE_TOKEN", "007")
+    monkeypatch.setenv("PHASELINE_SKILLS", os.pathsep.join(["a.py", "b.py"]))
+    monkeypatch.setenv("PHASELINE_LIMITS__MAX_ACTIVITIES", "7")
+    settings = load_settings(port=0, host=None)
+    assert (settings.server_url, settings.token, settings.skills) == ("http://[::1]:0", "007", ["a.py", "b.py"])
+    assert (settings.engine_limits.max_activities, settings.engine_limits.max_json_depth) == (7, 6)
+    assert settings.data_dir == Path(".phaseline")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_paths_in_the_file_start_at_its_folder(encoding):
+    config = Path("配置/site.toml")
+    config.parent.mkdir()
+    text = 'data_dir = "data"\r\nskills = ["s.py", "my.module"]\r\ndefinitions = "/flows"\r\nvfs = "blobs"'
+    config.write_bytes(text.encode(encoding))
+    settings = load_settings(config)
+    assert (settings.data_dir, settings.definitions, settings.vfs) == (Path("配置/data"), Path("/flows"), "配置/blobs")
+    assert settings.skills == ["配置/s.py", "my.module"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data-dir = 'x'", 'phaseline.toml: data-dir: unknown setting; did you mean "data_dir"'),
+        ("[limits]\nmax_activites = 1", 'limits.max_activites: unknown limit; did you mean "max_activities"'),
+        ("max_activities = 1", r"belongs under \[limits\]"),
+        ("[limits]\nmax_activities = 0", "limits.max_activities: should be greater than 0"),
+        ("port = 70000", "port: should be less than or equal to 65535"),
+        ("port = ", "phaseline.toml is not TOML"),
+    ],
+)
+def test_a_bad_file_is_refused(text, message):
+    Path("phaseline.toml").write_text(text)
+    with pytest.raises(WrongUsage, match=message):
+        load_settings()
+
+
+@pytest.mark.parametrize("name", ["PHASELINE_PORT", "PHASELINE_LIMITS", "PHASELINE_LIMITS__MAX_ACTIVITES"])
+def test_a_bad_variable_is_refused_by_name(monkeypatch, name):
+    monkeypatch.setenv(name, "many")
+    with pytest.raises(WrongUsage, match=name):
+        load_settings()
+
+
+def test_a_limit_reaches_the_engine(here):
+    project = here.define({"phases": [{"phaseId": "a", "activities": ["noisy"]}]})
+    limit = {"PHASELINE_LIMITS__MAX_VALUE_BYTES": "500"}
+    refused = here.run("run", project, "--input", f'{{"text": "{"x" * 600}"}}', env=limit, code=1)
+    assert "max_value_bytes = 500" in refused.stderr
