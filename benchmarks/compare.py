@@ -58,9 +58,11 @@ def main() -> None:
         speed = median(each, "steps_per_s")
         disk = (median(each, "disk_bytes") - each.run(0, 0)["disk_bytes"]) / (each.flows + LATENCY_FLOWS)
         syncs = f"{(each.syncs(20) - each.syncs(0)) / 20:.1f}" if shutil.which("strace") else "needs strace"
+        ratio = speed / median(contenders[0], "steps_per_s")
+        latency, cold_start = median(each, "p50_ms"), median(each, "cold_start_s")
         print(
-            f"| {each.name} | {speed:,.0f} | {speed / median(contenders[0], 'steps_per_s'):.1f} "
-            f"| {median(each, 'p50_ms'):.1f} ms | {median(each, 'cold_start_s'):.2f} s | {disk / 1000:.1f} KB | {syncs} |"
+            f"| {each.name} | {speed:,.0f} | {ratio:.1f} | {latency:.1f} ms | {cold_start:.2f} s "
+            f"| {disk / 1000:.1f} KB | {syncs} |"
         )
 
 
