@@ -22,8 +22,8 @@ from phaseline.orchestrator.cli.text import counted
 from phaseline.orchestrator.client.embedded import EngineSession
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.sources import DefinitionFile
-from phaseline.orchestrator.core.admission import obstacles
-from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
+from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFound
+from phaseline.orchestrator.core.plan import Task
 from phaseline.orchestrator.core.resources import FlowState
 from phaseline.orchestrator.runtime.engine import Options, open_engine
 
@@ -36,6 +36,8 @@ class LocalRun:
     screen: Screen
     yes: bool
     out: Path | None
+    tracebacks: bool = True
+    """False where the person at the terminal did not write the skills."""
     flow_id: str | None = None
     """Set once the flow is stored, and so can be resumed."""
 
@@ -88,7 +90,11 @@ class LocalRun:
             plan = engine.definitions.plan(digest)
         if plan.id != self._compiled.plan.id:
             raise Conflict(f'flow {flow_id} runs "{plan.id}", but {self.file.path} defines "{self._compiled.plan.id}"')
-        if faults := obstacles(plan, self.skills):
+        if faults := [
+            Fault(f'activity "{each.id}"', f'no skill "{each.work.skill_id}" is loaded')
+            for each in plan.activities
+            if isinstance(each.work, Task) and each.policy.executor == "local" and each.work.skill_id not in self.skills
+        ]:
             raise Invalid(f"flow {flow_id} cannot go on", faults)
         if digest != self._compiled.digest:
             note = f"{self.file.path} has changed. This flow keeps the definition that it started with."
@@ -96,7 +102,7 @@ class LocalRun:
 
     async def _see_through(self, flow: Flow, known_seq: int) -> FlowState:
         self.flow_id = flow.id
-        with Progress(self.screen, known_seq) as progress:
+        with Progress(self.screen, known_seq, tracebacks=self.tracebacks) as progress:
             state = await Conductor(flow, progress, self._questions(), yes=self.yes).conduct()
         if state.status == "paused":
             show_what_waits(self.screen, state)

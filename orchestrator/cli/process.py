@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NoReturn, TextIO, TypeVar
 
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
@@ -21,6 +22,11 @@ _EXIT_GRACE_S = 3
 @contextmanager
 def as_command() -> Iterator[None]:
     """Turn refusals into a message and an exit code."""
+    # If a standard descriptor is closed, the event loop gets its number, and libuv aborts on closing that.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -46,7 +46,8 @@ class _Plan:
 class Progress:
     """Events up to `known_seq` are taken in but not shown, as an earlier run has shown them."""
 
-    def __init__(self, screen: Screen, known_seq: int = 0) -> None:
+    def __init__(self, screen: Screen, known_seq: int = 0, *, tracebacks: bool = True) -> None:
+        self._shows_tracebacks = tracebacks
         self._screen = screen
         self._known_seq = known_seq
         self._is_known = False
@@ -208,7 +209,9 @@ class Progress:
             self._line("other", text)
 
     def _traceback(self, error: FlowError | None) -> None:
-        if error and error.traceback and not self._is_known and error.traceback not in self._tracebacks:
+        if self._is_known or not self._shows_tracebacks:
+            return
+        if error and error.traceback and error.traceback not in self._tracebacks:
             self._tracebacks.add(error.traceback)
             self._screen.verbatim(error.traceback, indent=4, style="dim")
 

@@ -1,5 +1,6 @@
 """Writing to a terminal or a pipe. All that goes through here is text, never markup or control codes."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO, TypeAlias
@@ -30,12 +31,23 @@ def styled(*parts: Part) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in pairs))
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Fall silent. Rich would exit from the middle of a task, and a flow must not depend on its reader."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Screen:
     def __init__(self, stream: TextIO | None = None) -> None:
         stream = stream or sys.stdout
         self.is_terminal = stream.isatty()
-        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
+        self.console = _Console(file=stream, markup=False, emoji=False, highlight=False)
         self.has_unicode = self.console.encoding.startswith("utf")
+
+    @property
+    def has_lost_its_reader(self) -> bool:
+        return self.console.quiet
 
     def line(self, *parts: Part, indent: int = 0, hang: int = 2, wrap: bool = True) -> None:
         """Further lines are indented by `hang` more. Only a terminal gets long lines wrapped."""

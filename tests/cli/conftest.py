@@ -29,7 +29,7 @@ class Workplace:
         done = subprocess.run(
             [*PHASELINE, *map(str, arguments)],
             cwd=self.folder,
-            env=clean_environment(**{"PYTHONIOENCODING": "utf-8", **(env or {})}),
+            env=clean_environment(**{"PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "", **(env or {})}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding=encoding,

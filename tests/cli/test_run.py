@@ -87,6 +87,14 @@ def test_a_stopped_run_resumes_and_is_left_alone_until_then(here, number, code):
     assert (flow["output"], [each["attempt"] for each in flow["activities"]]) == ("came back", [1, 2])
 
 
+def test_a_run_outlives_the_reader_of_its_progress(here):
+    command = [*PHASELINE, "run", here.define(one_phase("note")), "--out", "out"]
+    with subprocess.Popen(command, cwd=here.folder, env=clean_environment(), stdout=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert run.wait(30) == 0
+    assert (here.folder / "out/agents/note/note.txt").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
@@ -107,6 +115,13 @@ def test_bad_usage_is_named_and_leaves_nothing(here, arguments, code, message):
     (here.folder / "broken.py").write_text("1 / 0")
     assert message in here.run("run", *arguments, code=code).stderr
     assert not (here.folder / ".phaseline").exists()
+
+
+def test_the_demo_names_a_bad_schema_without_a_traceback(here):
+    (here.folder / "bad.sql").write_text("not SQL")
+    shown = here.run("demo", "--input-file", "bad.sql", code=1).stdout
+    assert "bad.sql, line 1" in shown
+    assert "Traceback" not in shown
 
 
 def test_the_demo_runs_twice_into_one_folder(here):

@@ -107,6 +107,8 @@ def watch(
         with Progress(screen) as progress:
             async for event in flow.events():
                 progress.show(event)
+                if screen.has_lost_its_reader:
+                    raise typer.Exit(Exit.FAILED)
                 # A gate's request comes twice: with its step, and with the pause of its phase.
                 request = event.request if event.request and event.request.activity_id == event.activity_id else None
                 if request and (request.request_id in open_ids or (event.seq or 0) > first.seq):

@@ -92,7 +92,9 @@ def demo(
     screen, file = Screen(), open_definition(Path(skills.__file__).parent)
     with TemporaryDirectory(prefix="phaseline-demo-") as data_dir:
         settings = load_settings(data_dir=data_dir).model_copy(update={"vfs": None})
-        state = LocalRun(file, load_skills(skills), settings, screen, yes, out).start(flow_input, files)
+        state = LocalRun(file, load_skills(skills), settings, screen, yes, out, tracebacks=False).start(
+            flow_input, files
+        )
     if state.status == "completed":
         project = out / state.output["project"].lstrip("/")
         screen.verbatim(f"The generated code is in {project}, with a README. To run its API:")
