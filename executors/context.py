@@ -1,76 +1,31 @@
 """`Context`: all that a skill knows of its flow, and all that it can do to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Assignment, Reads
-from phaseline.bridge.values import Json, checked, copied
-from phaseline.vfs.blobs import Blobs
+from phaseline.bridge.outcomes import Ask, Step
+from phaseline.bridge.values import checked, copied, digest_of
+from phaseline.executors.attempt import Attempt
+from phaseline.executors.calls import Bridge, called
 from phaseline.vfs.files import Files
-from phaseline.vfs.manifest import Changes, Tree
-from phaseline.vfs.workspace import Workspace
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 
-class Host(Protocol):
-    """An attempt's line to its flow. It may be used from any thread."""
-
-    @property
-    def blobs(self) -> Blobs: ...
-
-    @property
-    def limits(self) -> Limits: ...
-
-    @property
-    def cancelled(self) -> bool: ...
-
-    def snapshot(self) -> Tree: ...
-
-    def variables(self) -> Mapping[str, Json]: ...
-
-    def progress(self, message: str, data: dict[str, Json]) -> None: ...
-
-    def say(self, text: str) -> None: ...
-
-
-class Variables(Mapping[str, Any]):
-    """The flow's variables as of an execution's start. Each read is recorded, and gives a copy."""
-
-    def __init__(self, values: Mapping[str, Json]) -> None:
-        self._values = values
-        self.names_read: dict[str, None] = {}
-        self.was_listed = False
-
-    def __getitem__(self, name: str) -> Any:
-        if isinstance(name, str):
-            self.names_read[name] = None
-        return copied(self._values[name])
-
-    def __iter__(self) -> Iterator[str]:
-        self.was_listed = True
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        self.was_listed = True
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+class Suspended(BaseException):
+    """Unwinds a skill that has asked a person. It is no `Exception`, so that the skill's handlers let it pass."""
 
 
 class Context:
     """What a skill is called with. Values are the skill's own copies: changing one changes nothing in the flow."""
 
-    def __init__(self, assignment: Assignment, host: Host) -> None:
-        self._assignment = assignment
-        self._host = host
-        self._opened_workspace: Workspace | None = None
-        self._opened_variables: Variables | None = None
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._assignment = attempt.assignment
+        self._host = attempt.host
 
     @property
     def flow_id(self) -> str:
@@ -118,9 +73,7 @@ class Context:
 
     @property
     def vars(self) -> Mapping[str, Any]:
-        if self._opened_variables is None:
-            self._opened_variables = Variables(self._host.variables())
-        return self._opened_variables
+        return self._attempt.variables
 
     @property
     def cancelled(self) -> bool:
@@ -135,14 +88,14 @@ class Context:
 
     @cached_property
     def vfs(self) -> Files:
-        return Files(self._workspace())
+        return Files(self._attempt.workspace)
 
     @cached_property
     def fs(self) -> "AbstractFileSystem":
         """The same files as `vfs`, as an fsspec file system."""
         from phaseline.vfs.filesystem import WorkspaceFileSystem
 
-        return WorkspaceFileSystem(self._workspace())
+        return WorkspaceFileSystem(self._attempt.workspace)
 
     def progress(self, message: str, /, **data: object) -> None:
         """Tell whoever is watching now. It is not stored."""
@@ -153,23 +106,38 @@ class Context:
         """Store a message to the user."""
         self._host.say(checked(str(text), "the text", self._host.limits))
 
-    def _workspace(self) -> Workspace:
-        if self._opened_workspace is None:
-            host = self._host
-            self._opened_workspace = Workspace(
-                host.snapshot(), host.blobs, self._assignment.home, host.limits.max_file_bytes
-            )
-        return self._opened_workspace
+    @cached_property
+    def bridge(self) -> Bridge:
+        return Bridge(self._attempt)
 
-    def _effects(self) -> tuple[Changes, Reads | None]:
-        """What the attempt has changed and read so far."""
-        workspace, variables = self._opened_workspace, self._opened_variables
-        if workspace is None and variables is None:
-            return {}, None
-        changes = workspace.changes() if workspace else {}
-        return changes, Reads(
-            files=dict(workspace.files_read) if workspace else {},
-            listings=dict(workspace.folders_listed) if workspace else {},
-            vars=[] if variables is None else list(variables.names_read),
-            all_vars=variables is not None and variables.was_listed,
-        )
+    async def step(self, name: str, fn: Callable[[], Any]) -> Any:
+        """Run `fn`, plain or async, and record its result and files. A later attempt gets the record instead."""
+        attempt, name = self._attempt, checked(str(name), "the step's name", self._host.limits)
+        if attempt.uses["step", name]:
+            raise ValueError(f"the step {name!r} has already run in this attempt; give each its own name")
+        attempt.uses["step", name] += 1
+        if name in self._assignment.steps:
+            return attempt.take_on(self._assignment.steps[name])
+        try:
+            with attempt.workspace.recording() as files:
+                result = checked(await called(fn), f"the result of step {name!r}", self._host.limits)
+        except BaseException:
+            attempt.uses["step", name] -= 1  # Nothing was recorded, so the skill may try it again.
+            raise
+        await self._host.record_step(name, Step(result, dict(files), attempt.reads()))
+        return copied(result)
+
+    async def ask(self, prompt: str, schema: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """A person's answer: `{approved, value, comment, by}`, with `value` checked against `schema`.
+
+        Until there is one, the attempt ends here and holds nothing. The answer starts the skill again from the top.
+        """
+        prompt, schema = checked([str(prompt), schema], "the question", self._host.limits)
+        # By its words, so that an answer is never applied to a question that has changed.
+        asked = digest_of([prompt, schema])[-16:]
+        self._attempt.uses["ask", asked] += 1
+        key = f"{asked}.{self._attempt.uses['ask', asked]}"
+        if key in self._assignment.answers:
+            return dict(copied(self._assignment.answers[key]))
+        self._attempt.question = self._attempt.question or Ask(key, prompt, schema)
+        raise Suspended

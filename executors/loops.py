@@ -28,10 +28,11 @@ class _Thread:
         threading.Thread(target=self._run, name="phaseline-async-skills", daemon=True).start()
 
     def _run(self) -> None:
-        try:
-            self.loop.run_forever()
-        finally:
-            self.loop.close()
+        while not self.loop.is_closed():
+            # asyncio lets these out of the loop when a task raises one; the skill that awaits the task still gets it.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+                self.loop.close()
 
     def call(self, function: Callable[..., object], *arguments: object) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has ended, so it holds nothing left to act on.

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from phaseline.bridge.outcomes import Assignment, Failure, Outcome, Success
 from phaseline.bridge.values import NotJson, checked
-from phaseline.executors.context import Context, Host
+from phaseline.executors.attempt import Attempt, Host
+from phaseline.executors.context import Context
 from phaseline.executors.loops import SkillLoop
 from phaseline.executors.skill import NonRetryable, Retry, Skill
 from phaseline.executors.threads import SkillThreads
@@ -28,17 +29,17 @@ class Runner:
 
         `report` is called on the caller's loop, unless the attempt ends by being interrupted.
         """
-        context = Context(assignment, host)
+        attempt = Attempt(assignment, host)
 
         def report_from_afar(outcome: Outcome) -> None:
             if not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(report, outcome)
 
         if not skill.is_async:
-            return self._threads.start(lambda: report_from_afar(_run_plain(skill, context, host)))
+            return self._threads.start(lambda: report_from_afar(_run_plain(skill, attempt)))
         if self._skill_loop:
-            return self._skill_loop.start(lambda: _run_async(skill, context, host, report_from_afar))
-        return self._loop.create_task(_run_async(skill, context, host, report)).cancel
+            return self._skill_loop.start(lambda: _run_async(skill, attempt, report_from_afar))
+        return self._loop.create_task(_run_async(skill, attempt, report)).cancel
 
     def close(self) -> None:
         self._threads.close()
@@ -46,35 +47,34 @@ class Runner:
             self._skill_loop.close()
 
 
-async def _run_async(skill: Skill, context: Context, host: Host, report: Callable[[Outcome], None]) -> None:
+async def _run_async(skill: Skill, attempt: Attempt, report: Callable[[Outcome], None]) -> None:
     try:
-        outcome = _success(skill, context, host, await skill.function(context))
-    except GeneratorExit:
-        raise
+        outcome = _success(skill, attempt, await skill.function(Context(attempt)))
     except BaseException as error:  # Even SystemExit, or a cancellation of the skill's own making.
-        if isinstance(error, asyncio.CancelledError) and host.cancelled:
+        if isinstance(error, asyncio.CancelledError | GeneratorExit) and attempt.host.cancelled:
             raise
-        outcome = _failure(error)
+        outcome = attempt.question or _failure(error)
     report(outcome)
 
 
-def _run_plain(skill: Skill, context: Context, host: Host) -> Outcome:
+def _run_plain(skill: Skill, attempt: Attempt) -> Outcome:
     try:
-        result = skill.function(context)
+        result = skill.function(Context(attempt))
         if inspect.iscoroutine(result):  # An `async def` under a decorator that hides it.
             result = asyncio.run(result)
-        return _success(skill, context, host, result)
+        return _success(skill, attempt, result)
     except BaseException as error:
-        return _failure(error)
+        return attempt.question or _failure(error)
 
 
-def _success(skill: Skill, context: Context, host: Host, returned: object) -> Outcome:
+def _success(skill: Skill, attempt: Attempt, returned: object) -> Outcome:
+    if attempt.question:
+        return attempt.question
     try:
-        result = checked(returned, "result", host.limits)
+        result = checked(returned, "result", attempt.host.limits)
     except NotJson as error:
         return Failure(storable(f"the skill {skill.id!r} returned what cannot be stored: {error}"), retryable=False)
-    files, reads = context._effects()
-    return Success(result, files, reads, skill.version)
+    return Success(result, attempt.changes(), attempt.reads(), skill.version)
 
 
 def _failure(error: BaseException) -> Failure:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from phaseline.bridge.durations import parse_duration_ms
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+Duration: TypeAlias = int | str | timedelta
+"""Milliseconds, or text such as "30s"."""
 
 _MARK = "__phaseline_skill__"
 
@@ -22,13 +25,15 @@ class NonRetryable(Exception):
 class Retry(Exception):
     """Raised by a skill to use a retry, after `after` (milliseconds, "30s" or a timedelta) if that is given."""
 
-    def __init__(self, message: str = "the skill asked to be retried", *, after: float | str | timedelta | None = None):
+    def __init__(self, message: str = "the skill asked to be retried", *, after: Duration | None = None):
         super().__init__(message)
-        if isinstance(after, timedelta):
-            after = after / timedelta(milliseconds=1)
-        self.after_ms = (
-            None if after is None else parse_duration_ms(round(after) if isinstance(after, float) else after)
-        )
+        self.after_ms = optional_ms(after)
+
+
+def optional_ms(duration: Duration | None) -> int | None:
+    if isinstance(duration, timedelta):
+        duration = round(duration / timedelta(milliseconds=1))
+    return None if duration is None else parse_duration_ms(duration)
 
 
 @dataclass(frozen=True)

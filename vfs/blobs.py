@@ -87,6 +87,13 @@ class BlobStore(Blobs):
         except FileNotFoundError:
             raise OSError(errno.EIO, f"the blob {digest} is missing from {self.url}") from None
 
+    def size(self, digest: str) -> int | None:
+        """None if there is no such blob."""
+        try:
+            return int(self._location[0].size(self._path(digest)))
+        except FileNotFoundError:
+            return None
+
     def adopt(self, spooled: Path, digest: str) -> None:
         filesystem, path = self._location[0], self._path(digest)
         if self._is_local:

@@ -1,4 +1,4 @@
-"""`ctx.vfs`: a workspace for `async def` skills. Only the blob store is reached through a thread."""
+"""`ctx.vfs`: a workspace for `async def` skills. What may block is done in a thread."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ class Files:
         self._workspace = workspace
 
     async def read(self, path: StrPath) -> bytes:
-        file = self._workspace.require(self._workspace.resolve(path))
+        file = self._workspace.require(await self._reach(path))
         return file.data if file.data is not None else await asyncio.to_thread(self._workspace.blobs.read, file)
 
     async def read_text(self, path: StrPath, encoding: str | None = None) -> str:
@@ -40,7 +40,7 @@ class Files:
         """Write bytes, or text as UTF-8."""
         if not isinstance(data, bytes | bytearray | memoryview | str):
             raise TypeError(f"expected bytes or text, but found {type(data).__name__}; write_json takes JSON values")
-        content, resolved = data.encode() if isinstance(data, str) else bytes(data), self._workspace.resolve(path)
+        content, resolved = data.encode() if isinstance(data, str) else bytes(data), await self._reach(path)
         if self._workspace.fits_inline(len(content)):
             self._workspace.write(resolved, content)
         else:
@@ -52,14 +52,20 @@ class Files:
 
     async def list(self, path: StrPath = ".") -> list[str]:
         """The sorted absolute paths of the files under a folder, at any depth. An absent folder has none."""
-        return self._workspace.files_under(self._workspace.resolve(path))
+        return self._workspace.files_under(await self._reach(path))
 
     async def exists(self, path: StrPath) -> bool:
-        return self._workspace.exists(self._workspace.resolve(path))
+        return self._workspace.exists(await self._reach(path))
 
     async def delete(self, path: StrPath) -> None:
         """Delete a file, or a folder with all that is under it."""
-        self._workspace.delete(self._workspace.resolve(path))
+        self._workspace.delete(await self._reach(path))
+
+    async def _reach(self, path: StrPath) -> str:
+        resolved = self._workspace.resolve(path)
+        if not self._workspace.is_at_hand(resolved):
+            await asyncio.to_thread(self._workspace.fetch, resolved)
+        return resolved
 
 
 def _dump(value: Any) -> Any:

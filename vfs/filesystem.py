@@ -83,6 +83,20 @@ class WorkspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         else:
             self._workspace.stage(self._strip_protocol(path2), self._workspace.require(self._strip_protocol(path1)))
 
+    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+        """fsspec moves by copying and then removing, which would lose a file that is moved onto itself."""
+        sources, targets = self._strip_protocol(path1), self._strip_protocol(path2)
+        if sources == targets:
+            return
+        if isinstance(targets, list):
+            pairs = list(zip(sources, targets, strict=True))
+        else:
+            pairs = [(source, targets) for source in self.expand_path(path1)]
+        for source, target in pairs:
+            if paths.is_within(target, source) or self._parent(source) == target:
+                raise OSError(errno.EINVAL, f"cannot move {source} onto or into itself", target)
+        super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **kwargs)
+
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> IO[bytes]:
         if mode == "rb":
             return self._workspace.open(path)

@@ -78,6 +78,10 @@ class Tree(ABC):
     def names(self, folder: str) -> Iterable[str]:
         """The names that may be in a folder: at least all that are."""
 
+    def is_at_hand(self, path: str) -> bool:
+        """False if looking at this path would first have to fetch something."""
+        return True
+
     def walk(self, folder: str) -> Iterator[tuple[str, File]]:
         """The files under a folder at any depth, in no fixed order."""
         for name in self.names(folder):
@@ -135,6 +139,13 @@ class Overlay(Tree):
         self._folders = FolderIndex()
         for path, file in (changes or {}).items():
             self.put(path, file)
+
+    @classmethod
+    def sharing(cls, base: Tree, changes: Changes, folders: FolderIndex) -> "Overlay":
+        """Over changes that are already indexed, and without copying them."""
+        overlay = cls(base)
+        overlay.changes, overlay._folders = changes, folders
+        return overlay
 
     def put(self, path: str, file: File | None) -> None:
         self.changes[path] = file

@@ -5,7 +5,7 @@ read from a skill's thread while the engine goes on writing.
 """
 
 from bisect import bisect_right
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Generic, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
@@ -23,6 +23,8 @@ class Version(Struct, Generic[Value], frozen=True):
 
 class Versions(Struct, Generic[Value]):
     by_key: dict[str, list[Version[Value]]] = {}
+    changes: list[tuple[int, str]] = []
+    """Each change's position and key, oldest first."""
 
     def get(self, key: str, seq: int) -> Value | UnsetType:
         versions = self.by_key.get(key, ())
@@ -31,12 +33,22 @@ class Versions(Struct, Generic[Value]):
 
     def put(self, key: str, value: Value | UnsetType, seq: int) -> None:
         self.by_key.setdefault(key, []).append(Version(seq, value))
+        self.changes.append((seq, key))
 
     def at(self, seq: int) -> dict[str, Value]:
         return {key: value for key in list(self.by_key) if (value := self.get(key, seq)) is not UNSET}
 
+    def changed_between(self, one_seq: int, other_seq: int) -> list[str]:
+        """The keys that may differ between two positions."""
+        start, end = sorted(bisect_right(self.changes, seq, key=itemgetter(0)) for seq in (one_seq, other_seq))
+        return list(dict.fromkeys(key for _, key in self.changes[start:end]))
+
+    def last_change(self, seq: int) -> int:
+        """The earliest position at which the map was what it is at `seq`."""
+        count = bisect_right(self.changes, seq, key=itemgetter(0))
+        return self.changes[count - 1][0] if count else 0
+
     def restore(self, past_seq: int, seq: int) -> None:
         """Make every key, from `seq` on, what it was at `past_seq`."""
-        for key, versions in self.by_key.items():
-            if versions[-1].seq > past_seq:
-                versions.append(Version(seq, self.get(key, past_seq)))
+        for key in self.changed_between(past_seq, seq):
+            self.put(key, self.get(key, past_seq), seq)

@@ -6,6 +6,9 @@ Whatever it learns from the snapshot is recorded, so that the engine can later t
 import errno
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO
 
 from phaseline.vfs import paths
@@ -14,6 +17,8 @@ from phaseline.vfs.manifest import Changes, File, Overlay, Tree, same_content
 
 _INLINE_BYTES_PER_ATTEMPT = 8 * 1024 * 1024
 """Past this, small files go to the blob store too, which bounds the size of one event."""
+
+_RECORDINGS: ContextVar[tuple[tuple["Workspace", Changes], ...]] = ContextVar("recordings", default=())
 
 
 class Workspace:
@@ -79,7 +84,7 @@ class Workspace:
         with self._lock:
             self._check_writable(path)
             self._inline_bytes_left -= len(file.data or b"")
-            self._tree.put(path, file)
+            self._put(path, file)
 
     def delete(self, path: str) -> None:
         """Delete a file, or a folder with all that is under it."""
@@ -90,7 +95,7 @@ class Workspace:
             for each in doomed:
                 _check_not_read_only(each)
             for each in doomed:
-                self._tree.put(each, None)
+                self._put(each, None)
 
     def changes(self) -> Changes:
         """What differs from the snapshot. Writing what was already there counts as having read it."""
@@ -102,6 +107,34 @@ class Workspace:
                 else:
                     changed[path] = file
         return changed
+
+    def is_at_hand(self, path: str) -> bool:
+        return self._tree.base.is_at_hand(path)
+
+    def fetch(self, path: str) -> None:
+        self._tree.base.get(path)
+
+    def adopt(self, changes: Changes) -> None:
+        """Take on changes that were made elsewhere: by an earlier attempt's step, or by a callee."""
+        with self._lock:
+            for path, file in changes.items():
+                self._put(path, file)
+
+    @contextmanager
+    def recording(self) -> Iterator[Changes]:
+        """What is changed within the block, by its own task and those that it starts, but by no other."""
+        changes: Changes = {}
+        token = _RECORDINGS.set((*_RECORDINGS.get(), (self, changes)))
+        try:
+            yield changes
+        finally:
+            _RECORDINGS.reset(token)
+
+    def _put(self, path: str, file: File | None) -> None:
+        self._tree.put(path, file)
+        for workspace, changes in _RECORDINGS.get():
+            if workspace is self:
+                changes[path] = file
 
     def _record_read(self, path: str) -> None:
         if path not in self.files_read:

@@ -1,6 +1,9 @@
 """Serving a flow's file, with Range and ETag, and never as something that a browser would run."""
 
+import tarfile
+from collections.abc import Iterable
 from contextlib import aclosing
+from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
@@ -10,10 +13,17 @@ from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import FileQuery
 from phaseline.vfs.manifest import File
 
+TAR = "application/x-tar"
+
 
 async def get_file(call: Call[FileQuery]) -> web.StreamResponse:
-    request, file = call.request, await call.engine.files.find(call["flowId"], call["path"], call.query.at)
-    etag = f'"{file.digest}"'
+    return await send_file(
+        call, await call.engine.files.find(call["flowId"], call["path"], call.query.at), call["path"]
+    )
+
+
+async def send_file(call: Call[Any], file: File, path: str) -> web.StreamResponse:
+    request, etag = call.request, f'"{file.digest}"'
     if request.if_match and not any(tag.value in ("*", file.digest) for tag in request.if_match):
         raise web.HTTPPreconditionFailed(text="the file has changed")
     if any(tag.value in ("*", file.digest) for tag in request.if_none_match or ()):
@@ -22,7 +32,7 @@ async def get_file(call: Call[FileQuery]) -> web.StreamResponse:
         headers={
             "Accept-Ranges": "bytes",
             "Cache-Control": "no-cache",
-            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(call['path'].rpartition('/')[2], safe='')}",
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2], safe='')}",
             "Content-Security-Policy": "sandbox; default-src 'none'",
             "Content-Type": "application/octet-stream",
             "ETag": etag,
@@ -43,6 +53,23 @@ async def get_file(call: Call[FileQuery]) -> web.StreamResponse:
             await response.write(first)
             async for chunk in chunks:
                 await response.write(chunk)
+    return response
+
+
+async def send_tar(call: Call[Any], files: Iterable[tuple[str, File]]) -> web.StreamResponse:
+    """Files by their names in the archive, streamed."""
+    response = web.StreamResponse(headers={"Content-Type": TAR})
+    call.request[STREAMING] = True
+    await response.prepare(call.request)
+    for name, file in files:
+        member = tarfile.TarInfo(name)
+        member.size, member.mode = file.size, 0o755 if file.executable else 0o644
+        await response.write(member.tobuf())
+        async with aclosing(call.engine.files.chunks(file)) as chunks:
+            async for chunk in chunks:
+                await response.write(chunk)
+        await response.write(bytes(-file.size % tarfile.BLOCKSIZE))
+    await response.write(bytes(2 * tarfile.BLOCKSIZE))
     return response
 
 

@@ -70,7 +70,7 @@ async def list_files(call: Call[bodies.FilesQuery]) -> web.Response:
 
 async def list_requests(call: Call[bodies.RequestsQuery]) -> web.Response:
     query = call.query
-    return reply(call.engine.inbox.search(query.status, query.flow_id, query.cursor, query.limit))
+    return reply(call.engine.inbox.search(query.status, query.flow_id, query.service, query.cursor, query.limit))
 
 
 async def get_request(call: Call[Query]) -> web.Response:
@@ -100,6 +100,19 @@ async def list_skills(call: Call[PageQuery]) -> web.Response:
             call.query.limit,
             lambda skill: skill.id,
             lambda skill: {"skillId": skill.id, "version": skill.version, "description": skill.description},
+        )
+    )
+
+
+async def list_services(call: Call[PageQuery]) -> web.Response:
+    after = read_cursor(call.query.cursor, str) or ""
+    gates = [gate for name, gate in sorted(call.engine.outposts.gates.items()) if name > after]
+    return reply(
+        page(
+            gates,
+            call.query.limit,
+            lambda gate: gate.service.name,
+            lambda gate: gate.service.view() | {"waiting": len(gate)},
         )
     )
 

@@ -39,6 +39,10 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         )
         kept = {name: error.headers[name] for name in ("Allow", "Content-Range") if name in error.headers}
         return _response(_details(error.status, code, detail), kept)
+    except web.RequestPayloadError as error:
+        response = _response(_details(400, "unreadable", f"the body cannot be read: {error}"), {})
+        response.force_close()
+        return response
     except (web.HTTPException, ConnectionError):
         raise
     except Exception as error:

@@ -1,6 +1,7 @@
 """The table of routes."""
 
-from phaseline.orchestrator.api import downloads, endpoints, sse
+from phaseline.bridge.messages import Report
+from phaseline.orchestrator.api import attempts, downloads, endpoints, sse
 from phaseline.orchestrator.api.routing import Route
 from phaseline.orchestrator.core import bodies, resources
 from phaseline.orchestrator.core.bodies import PageQuery
@@ -11,6 +12,8 @@ from phaseline.orchestrator.runtime.flows import ACTIONS
 EVENT_STREAM = "text/event-stream"
 
 _FLOW = "/v1/flows/{flowId}"
+_ATTEMPT = _FLOW + "/attempts/{attemptId}"
+_BYTES = "application/octet-stream"
 _ACTION_SUMMARIES = {
     "pause": "Start nothing new until it is resumed",
     "resume": "Lift the hold of pause",
@@ -21,6 +24,25 @@ _ACTION_SUMMARIES = {
 }
 
 # fmt: off
+ATTEMPT_ROUTES = [
+    Route("POST", f"{_ATTEMPT}/callback", attempts.take_report, "reportOnAttempt",
+          "Send a heartbeat, progress or the outcome", "application/json", body=Report, public=True),
+    Route("GET", f"{_ATTEMPT}/vars", attempts.get_variables, "getAttemptVariables",
+          "Get the variables that an attempt sees", "application/json", bodies.VariablesQuery, public=True),
+    Route("GET", f"{_ATTEMPT}/files", attempts.get_path, "listAttemptFiles",
+          "List all the files that an attempt sees", Page[resources.FileInfo], public=True),
+    Route("GET", f"{_ATTEMPT}/files/{{path}}", attempts.get_path, "getAttemptFile",
+          "Get a file, or a folder's listing or tar", _BYTES, public=True),
+    Route("PUT", f"{_ATTEMPT}/files/{{path}}", attempts.put_file, "putAttemptFile",
+          "Stage a file", resources.FileInfo, public=True),
+    Route("DELETE", f"{_ATTEMPT}/files/{{path}}", attempts.delete_path, "deleteAttemptFile",
+          "Stage the deletion of a file or folder", "", statuses={204: "Staged"}, public=True),
+    Route("PUT", f"{_ATTEMPT}/blobs", attempts.put_blob, "putAttemptBlob",
+          "Store bytes for a change set to name", resources.BlobInfo, public=True),
+    Route("GET", f"{_ATTEMPT}/blobs/{{digest}}", attempts.get_blob, "getAttemptBlob",
+          "Get the bytes of one of an attempt's files", _BYTES, bodies.BlobQuery, public=True),
+]
+
 ROUTES = [
     Route("POST", "/v1/definitions", endpoints.submit_definition, "submitDefinition",
           "Submit a definition as JSON, JSON with comments or YAML", resources.DefinitionVersion,
@@ -54,7 +76,7 @@ ROUTES = [
     Route("GET", f"{_FLOW}/files", endpoints.list_files, "listFiles",
           "List a flow's files", Page[resources.FileInfo], bodies.FilesQuery),
     Route("GET", f"{_FLOW}/files/{{path}}", downloads.get_file, "getFile",
-          "Get a file's bytes", "application/octet-stream",
+          "Get a file's bytes", _BYTES,
           bodies.FileQuery, statuses={200: "The whole", 206: "The range asked for", 304: "Unchanged"}),
 
     Route("GET", "/v1/requests", endpoints.list_requests, "listRequests",
@@ -68,6 +90,9 @@ ROUTES = [
 
     Route("GET", "/v1/skills", endpoints.list_skills, "listSkills",
           "List the skills that run in this process", Page[resources.SkillInfo], PageQuery),
+    Route("GET", "/v1/services", endpoints.list_services, "listServices",
+          "List the services and their health", Page[resources.ServiceState], PageQuery),
+    *ATTEMPT_ROUTES,
     Route("GET", "/healthz", endpoints.health, "getHealth",
           "Whether the process is up", resources.Health, public=True),
     Route("GET", "/readyz", endpoints.readiness, "getReadiness",

@@ -85,7 +85,7 @@ class Route:
     body: type[BaseModel] | None = None
     statuses: Mapping[int, str] = field(default_factory=lambda: {200: "OK"})
     public: bool = False
-    """Needs no token."""
+    """Does not need the server's token."""
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         return await self.endpoint(Call(request, self.query.parse(dict(request.query), "the query")))

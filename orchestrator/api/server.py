@@ -1,21 +1,17 @@
 """The HTTP server."""
 
-import asyncio
-import hmac
-import ipaddress
-import os
 import re
-import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from phaseline.bridge.listening import is_loopback, listen, shows
 from phaseline.orchestrator.api.openapi import document
 from phaseline.orchestrator.api.problems import as_problems
-from phaseline.orchestrator.api.routes import ROUTES
-from phaseline.orchestrator.api.routing import CALLER, ENGINE, reply
+from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
+from phaseline.orchestrator.api.routing import CALLER, ENGINE, Route, reply
 from phaseline.orchestrator.core.errors import Invalid, Unauthorized, Unavailable
 from phaseline.orchestrator.runtime.engine import Engine
 
@@ -23,60 +19,67 @@ _SHUTDOWN_S = 5
 
 
 @asynccontextmanager
-async def serving(engine: Engine, host: str, port: int, token: str | None = None) -> AsyncIterator[str]:
-    """Serve an engine, and give its URL. Port 0 takes a free one."""
-    if not await _is_loopback(host):
-        raise Invalid(f"expected a loopback address, but found {host!r}; other addresses are not supported yet")
-    runner = web.AppRunner(
-        _app(engine, token), access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_S
-    )
+async def serving(
+    engine: Engine,
+    host: str,
+    port: int,
+    token: str | None = None,
+    *,
+    public_url: str | None = None,
+    attempts_only: bool = False,
+) -> AsyncIterator[str]:
+    """Serve an engine, and give its URL. Port 0 takes a free one.
+
+    With `attempts_only` it serves only what services call back, all of which needs an attempt's token.
+    """
+    if not (token or attempts_only or await is_loopback(host)):
+        raise Invalid(f"{host!r} is not a loopback address; set PHASELINE_TOKEN to serve other machines")
+    if public_url is None and engine.options.services and host in ("", "0.0.0.0", "::"):
+        raise Invalid(f"services cannot call back to {host!r}; give their way to this server as --public-url")
+    if public_url is not None and not re.fullmatch(r"https?://[^/?#\s]+(/[^?#\s]*)?", public_url):
+        raise Invalid(f"expected a public URL such as http://orchestrator:8700, but found {public_url!r}")
+    app = _app(engine, ATTEMPT_ROUTES if attempts_only else ROUTES, token)
+    if not attempts_only:
+        app.add_routes([web.get("/openapi.json", _openapi), web.get("/", _index)])
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port, backlog=1024).start()
+            url = await listen(runner, host, port)
         except OSError as error:
-            raise Unavailable(f"cannot listen on {host} port {port}: {os.strerror(error.errno or 0)}") from error
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+            raise Unavailable(str(error)) from error
+        engine.outposts.reachable_at(public_url or url)
+        yield url
     finally:
         engine.subscriptions.close()  # Streams and long polls end now, and do not hold up the shutdown.
         await runner.cleanup()
 
 
-def _app(engine: Engine, token: str | None) -> web.Application:
-    app = web.Application(middlewares=[as_problems, *([_requiring(token)] if token else [])])
+def _app(engine: Engine, routes: list[Route], token: str | None) -> web.Application:
+    app = web.Application(middlewares=[as_problems])
     app[ENGINE] = engine
-    for route in ROUTES:
+    public: set[object] = set()
+    for route in routes:
         # The router's default pattern for a name leaves out braces, which an id may hold.
-        path = re.sub(r"{(\w+)}", lambda name: f"{{{name[1]}:{'.+' if name[1] == 'path' else '[^/]+'}}}", route.path)
-        app.router.add_route(route.method, path, route.handle)
-        if route.returns == "application/octet-stream":
-            app.router.add_route("HEAD", path, route.handle)
-    app.router.add_get("/openapi.json", _openapi)
-    app.router.add_get("/", _index)
+        path = re.sub(r"{(\w+)}", lambda name: f"{{{name[1]}:{'.*' if name[1] == 'path' else '[^/]+'}}}", route.path)
+        methods = [route.method, "HEAD"] if route.returns == "application/octet-stream" else [route.method]
+        added = [app.router.add_route(method, path, route.handle) for method in methods]
+        public.update(added if route.public else ())
+    if token:
+        app.middlewares.append(_requiring(token, public))
     return app
 
 
-def _requiring(token: str) -> Middleware:
-    public = {route.path for route in ROUTES if route.public}
-
+def _requiring(token: str, public: Collection[object]) -> Middleware:
     @web.middleware
     async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in public:
-            scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(os.fsencode(shown.strip()), os.fsencode(token)):
+        if request.match_info.route not in public:
+            if not shows(request, token):
                 raise Unauthorized("expected the header `Authorization: Bearer` with the server's PHASELINE_TOKEN")
             request[CALLER] = "admin"
         return await handler(request)
 
     return require_token
-
-
-async def _is_loopback(host: str) -> bool:
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(host or "0.0.0.0", None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise Invalid(f"cannot resolve the host {host!r}: {error}") from error
-    return all(ipaddress.ip_address(address[4][0]).is_loopback for address in found)
 
 
 async def _openapi(request: web.Request) -> web.Response:

@@ -8,7 +8,15 @@ import typer
 from phaseline.orchestrator.cli.commands import authoring, inspecting, running, steering
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
-    "On this machine": [running.demo, authoring.init, authoring.validate, running.run, running.serve, authoring.schema],
+    "On this machine": [
+        running.demo,
+        authoring.init,
+        authoring.validate,
+        running.run,
+        running.serve,
+        running.executor,
+        authoring.schema,
+    ],
     "Start and steer flows on a server": [
         steering.submit,
         steering.start,

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
+from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.core.errors import did_you_mean
@@ -37,6 +38,11 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8700, ge=0, le=65535)
     limits: dict[str, PositiveInt] = {}
+    public_url: str | None = None
+    services: dict[str, Any] = {}
+    secret: str | None = None
+    concurrency: PositiveInt = 256
+    drain_timeout: Annotated[int, BeforeValidator(parse_duration_ms)] = 30_000
 
     @property
     def server_url(self) -> str:

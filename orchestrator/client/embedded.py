@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
 from phaseline.executors.registry import BadSkills, Source, load_skills
@@ -22,7 +23,8 @@ class Orchestrator(Session):
     """Runs flows, and on opening goes on with those that `data_dir` holds.
 
     `skills` takes files, module names, modules and decorated functions. `vfs` is an fsspec URL for the bytes of
-    files, and `limits` sets limits by name.
+    files, and `limits` sets limits by name. `services` maps a name to a URL, a list of them, or a dict with `url`,
+    `secret` and `ca_file`. They call back to `callback_host` and `callback_port`, by way of `public_url` if given.
     """
 
     def __init__(
@@ -32,17 +34,34 @@ class Orchestrator(Session):
         skills: Iterable[Source] = (),
         vfs: str | None = None,
         limits: Mapping[str, int] | None = None,
+        services: Mapping[str, str | Sequence[str] | Mapping[str, Any]] | None = None,
+        callback_host: str = "127.0.0.1",
+        callback_port: int = 0,
+        public_url: str | None = None,
     ) -> None:
         super().__init__()
         try:
-            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}))
-        except BadSkills as error:
+            configs = {name: ServiceConfig.of(given) for name, given in (services or {}).items()}
+            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}), configs)
+        except (BadSkills, ValueError) as error:
             raise Invalid(str(error)) from error.__cause__
+        self._callbacks = callback_host, callback_port, public_url
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Backend]:
-        async with open_engine(self._options) as engine:
+        async with open_engine(self._options) as engine, taking_callbacks(engine, *self._callbacks):
             yield EngineBackend(engine)
+
+
+def taking_callbacks(
+    engine: Engine, host: str, port: int, public_url: str | None
+) -> AbstractAsyncContextManager[object]:
+    """Let an engine that has services, and no server, be called back."""
+    if not engine.options.services:
+        return nullcontext()
+    from phaseline.orchestrator.api.server import serving
+
+    return serving(engine, host, port, public_url=public_url, attempts_only=True)
 
 
 class EngineSession(Session):
@@ -79,7 +98,7 @@ class EngineBackend:
         return await self._engine.flows.act(flow_id, action, body)
 
     async def requests(self, cursor: str | None) -> Json:
-        return self._engine.inbox.search("open", None, cursor, PAGE_ITEMS)
+        return self._engine.inbox.search("open", None, None, cursor, PAGE_ITEMS)
 
     async def respond(self, request_id: str, body: Json) -> Json:
         return await self._engine.inbox.respond(request_id, body, None)

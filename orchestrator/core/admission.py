@@ -1,34 +1,51 @@
 """Whether this engine can run a plan. What it cannot do is refused before the flow starts, never ignored."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from phaseline.orchestrator.core.errors import Fault, did_you_mean
 from phaseline.orchestrator.core.plan import Activity, Human, Plan, Task
 
 
-def obstacles(plan: Plan, skills: Collection[str]) -> list[Fault]:
+@dataclass(frozen=True)
+class Abilities:
+    """What an engine has to run work with."""
+
+    skills: Collection[str]
+    services: Collection[str] = ()
+
+
+def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
     settings = {"budget": plan.budget, "schedule": plan.schedule, "compensateOn": plan.compensate_on}
     faults = [Fault(key, _not_built(key)) for key, value in settings.items() if value]
     for activity in plan.activities:
-        faults += [Fault(f'activity "{activity.id}"', message) for message in _activity_obstacles(activity, skills)]
+        faults += [Fault(f'activity "{activity.id}"', message) for message in _activity_obstacles(activity, abilities)]
     return faults
 
 
-def _activity_obstacles(activity: Activity, skills: Collection[str]) -> Iterator[str]:
+def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[str]:
     work, policy = activity.work, activity.policy
     needs = {
         f"the type {activity.type}": not isinstance(work, Task | Human),
         "forEach": activity.for_each is not None,
         "compensate": activity.compensate is not None,
-        "effect ONCE": activity.effect == "ONCE",
-        f"executorType {policy.executor}": policy.executor != "local",
-        "fallbackMode LOCAL": policy.fallback == "LOCAL",
         "assignees": isinstance(work, Human) and work.assignees is not None,
         "approvals": isinstance(work, Human) and work.approvals > 1,
     }
     yield from (_not_built(feature) for feature, needed in needs.items() if needed)
-    if isinstance(work, Task) and policy.executor == "local" and work.skill_id not in skills:
-        yield f'no skill "{work.skill_id}" is loaded{did_you_mean(work.skill_id, skills)}'
+    local_skills = [policy.fallback_skill_id] if policy.fallback_skill_id else []
+    if isinstance(work, Task) and policy.executor == "local":
+        local_skills.append(work.skill_id)
+    for skill_id in dict.fromkeys(local_skills):
+        if skill_id not in abilities.skills:
+            yield f'no skill "{skill_id}" is loaded{did_you_mean(skill_id, abilities.skills)}'
+    if policy.executor == "remote" and policy.service not in abilities.services:
+        hint = (
+            did_you_mean(policy.service or "", abilities.services) or f"; add one with --service {policy.service}=URL"
+        )
+        yield f'there is no service "{policy.service}"{hint}'
+    if policy.executor == "queue":
+        yield "executorType queue needs Kafka, and this engine runs in embedded mode"
 
 
 def _not_built(feature: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
@@ -71,7 +71,19 @@ class AddressedAnswerBody(AnswerBody):
 
 
 class AnswersBody(Body):
-    answers: list[AddressedAnswerBody] = Field(max_length=1000)
+    """Either `answers`, or one `decision` for every open escalation of a `service`."""
+
+    answers: list[AddressedAnswerBody] | None = Field(None, max_length=1000)
+    service: str | None = None
+    decision: str | None = None
+    value: Any = None
+    comment: str | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.model_fields_set != {"answers"} if self.answers is not None else None in (self.service, self.decision):
+            raise ValueError("expected either answers alone, or service and decision")
+        return self
 
 
 class RollbackBody(Body):
@@ -136,3 +148,12 @@ class FilesQuery(PageQuery, FileQuery):
 class RequestsQuery(PageQuery):
     status: RequestStatus = "open"
     flow_id: str | None = None
+    service: str | None = None
+
+
+class VariablesQuery(Query):
+    name: str | None = Field(None, description="Only this one")
+
+
+class BlobQuery(Query):
+    path: str = Field("/", description="Where the attempt sees the file")

@@ -29,7 +29,8 @@ class Request(Resource):
     flow_id: str
     activity_id: str | None
     phase_id: str | None
-    kind: str = Field(description="confirm, choice, form or escalation")
+    kind: str = Field(description="confirm, choice, form, question or escalation")
+    service: str | None = Field(description="On an escalation, the service whose work it is about")
     prompt: str
     decisions: list[str]
     value_schema: Any = Field(alias="schema", description="The JSON Schema of the answer's value")
@@ -71,6 +72,7 @@ class ActivityState(Resource):
     ]
     attempt: int
     error: FlowError | None
+    waiting_for: str | None = Field(description="Why its service cannot take it now")
     late_results: list[LateResult]
 
 
@@ -179,6 +181,26 @@ class SkillInfo(Resource):
     skill_id: str
     version: str | None
     description: str
+
+
+class EndpointState(Resource):
+    url: str
+    status: Literal["healthy", "unavailable"]
+    last_error: str | None
+    in_flight: int
+    skills: list[str] | None = Field(description="As of its latest good probe")
+
+
+class ServiceState(Resource):
+    name: str
+    status: Literal["healthy", "unavailable"]
+    waiting: int = Field(description="Executions that wait for it")
+    endpoints: list[EndpointState]
+
+
+class BlobInfo(Resource):
+    digest: str
+    size: int
 
 
 class Health(Resource):

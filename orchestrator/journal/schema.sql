@@ -62,7 +62,8 @@ CREATE TABLE requests (
     stream INTEGER NOT NULL,
     status TEXT NOT NULL,
     created_ms INTEGER NOT NULL,
-    position INTEGER NOT NULL
+    position INTEGER NOT NULL,
+    service TEXT
 ) WITHOUT ROWID;
 CREATE INDEX requests_by_status ON requests (status, created_ms, id);
 CREATE INDEX requests_by_stream ON requests (stream);

@@ -173,10 +173,15 @@ class Store:
         rows = self._rows(f"{_REQUESTS} WHERE requests.id = ?", request_id)
         return RequestRow(*rows[0]) if rows else None
 
-    def requests(self, status: str, flow_id: str | None, after: tuple[int, str] | None, limit: int) -> list[RequestRow]:
+    def requests(
+        self, status: str, flow_id: str | None, service: str | None, after: tuple[int, str] | None, limit: int
+    ) -> list[RequestRow]:
         """Oldest first."""
         where, values = _where(
-            ("status = ?", status), ("streams.id = ?", flow_id), ("(created_ms, requests.id) > (?, ?)", after)
+            ("status = ?", status),
+            ("streams.id = ?", flow_id),
+            ("service = ?", service),
+            ("(created_ms, requests.id) > (?, ?)", after),
         )
         rows = self._rows(f"{_REQUESTS} {where} ORDER BY created_ms, requests.id LIMIT ?", *values, limit)
         return [RequestRow(*row) for row in rows]

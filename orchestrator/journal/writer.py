@@ -85,8 +85,8 @@ class Writer:
                 )
             elif type(event) is RequestOpened:
                 execute(
-                    f"INSERT INTO requests VALUES (?, {_KEY}, 'open', ?, ?)",
-                    (event.question.request_id, stream_id, time_ms, position),
+                    f"INSERT INTO requests VALUES (?, {_KEY}, 'open', ?, ?, ?)",
+                    (event.question.request_id, stream_id, time_ms, position, event.question.service),
                 )
             elif type(event) is RequestClosed:
                 execute("UPDATE requests SET status = ? WHERE id = ?", (event.status, event.request_id))

@@ -6,19 +6,25 @@ import shutil
 import traceback
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
+from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.limits import Limits
+from phaseline.bridge.tasks import Tasks
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
-from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.admission import Abilities
+from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow import decide
 from phaseline.orchestrator.core.flow.commands import Abort
 from phaseline.orchestrator.core.streams import Tick
 from phaseline.orchestrator.journal.embedded import EmbeddedJournal
 from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.runtime.blob_store import open_blob_store
 from phaseline.orchestrator.runtime.clock import Clock, WallClock
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.definitions import Definitions
@@ -27,9 +33,13 @@ from phaseline.orchestrator.runtime.files import PublishedFiles
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.inbox import Inbox
 from phaseline.orchestrator.runtime.intake import Intake
+from phaseline.orchestrator.runtime.local import LocalAttempts
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
 from phaseline.vfs.blobs import BlobStore
+
+if TYPE_CHECKING:
+    from phaseline.orchestrator.runtime.remote.outposts import Outposts
 
 
 @dataclass(frozen=True)
@@ -39,11 +49,17 @@ class Options:
     vfs: str | None = None
     """The fsspec URL of the blob store; by default a folder in `data_dir`."""
     limits: Limits = field(default_factory=Limits)
+    services: Mapping[str, ServiceConfig] = field(default_factory=dict)
+    """With any, the engine must be served over HTTP, for them to call back."""
     clock: Clock = field(default_factory=WallClock)
     isolate_skills: bool = False
     """Run `async def` skills on an event loop apart from the engine's."""
     only_flow: str | None = None
     """Look after this flow alone, and leave the others in the data directory as they are."""
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(self.skills, self.services)
 
 
 class Engine:
@@ -56,29 +72,49 @@ class Engine:
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
         self.streams = CommitLoop(decide.Flows(self.definitions.plan), journal, clock)
         self.flows = Flows(
-            self.streams, store, self.definitions, self.subscriptions, self.intake, options.skills, clock
+            self.streams, store, self.definitions, self.subscriptions, self.intake, options.abilities, clock
         )
         self.inbox = Inbox(self.streams, store, self.intake)
         self.files = PublishedFiles(self.flows, blobs)
+        self._blobs = blobs
         runner = Runner(isolate=options.isolate_skills)
-        self._dispatcher = Dispatcher(self.streams, self.subscriptions, options.skills, runner, blobs, options.limits)
+        self._local = LocalAttempts(
+            self.streams,
+            self.subscriptions,
+            options.skills,
+            runner,
+            blobs,
+            options.limits,
+            lambda *call: self.outposts.call(*call),
+        )
+        self._dispatcher = Dispatcher(self.streams, self._local, lambda: self.outposts)
         self._timers = Timers(journal, clock, self._tick, options.only_flow)
         self.streams.on_durable = self._dispatcher.reconcile
         self.streams.on_bug = self._abort
 
+    @cached_property
+    def outposts(self) -> "Outposts":
+        """Loaded on first use, so that an engine without services does not pay for an HTTP client."""
+        from phaseline.orchestrator.runtime.remote.outposts import Outposts
+
+        return Outposts(self.options.services, self.streams, self.subscriptions, self._blobs, self.options.limits)
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # Before any timer: an attempt that was lost must not be taken for one that timed out.
-        for flow_id in self.journal.store.busy_streams(self.options.only_flow):
-            self.streams.tell(flow_id, None)
-        timers = asyncio.create_task(self._timers.run())
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self.definitions.streams.close)
+            stack.push_async_callback(self.streams.close)
+            stack.callback(self.subscriptions.close)
+            stack.callback(self._local.close)
+            if self.options.services:
+                await stack.enter_async_context(self.outposts.connected())
+            tasks = await stack.enter_async_context(contextlib.aclosing(Tasks()))
+            stack.callback(self._dispatcher.close)
+            # Before any timer: an attempt that was lost must not be taken for one that timed out.
+            for flow_id in self.journal.store.busy_streams(self.options.only_flow):
+                self.streams.tell(flow_id, None)
+            tasks.spawn(self._timers.run())
             yield
-        finally:
-            timers.cancel()
-            self._dispatcher.close()
-            self.subscriptions.close()
-            await asyncio.gather(timers, self.streams.close(), self.definitions.streams.close(), return_exceptions=True)
 
     def _tick(self, flow_id: str) -> asyncio.Future[None]:
         return self.streams.ask(flow_id, Tick(), lambda flow, events: None)
@@ -91,7 +127,7 @@ class Engine:
 @contextlib.asynccontextmanager
 async def open_engine(options: Options) -> AsyncIterator[Engine]:
     """An engine in embedded mode, which holds its data directory against every other."""
-    blobs = _blob_store(options)
+    blobs = open_blob_store(options.vfs) if options.vfs else BlobStore((options.data_dir / "blobs").resolve())
     with _locked(options.data_dir):
         # Files that were half written when the last process died.
         shutil.rmtree(options.data_dir / "blobs" / "spool", ignore_errors=True)
@@ -99,17 +135,6 @@ async def open_engine(options: Options) -> AsyncIterator[Engine]:
             engine = Engine(journal, blobs, options)
             async with engine.running():
                 yield engine
-
-
-def _blob_store(options: Options) -> BlobStore:
-    if options.vfs is None:
-        return BlobStore((options.data_dir / "blobs").resolve())
-    blobs = BlobStore(options.vfs)
-    try:
-        blobs.check()
-    except (ImportError, ValueError, OSError) as error:
-        raise Invalid("the blob store cannot be used", [Fault("vfs", f"{options.vfs}: {error}")]) from error
-    return blobs
 
 
 @contextlib.contextmanager

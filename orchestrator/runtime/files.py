@@ -22,14 +22,14 @@ class PublishedFiles:
 
     async def search(self, flow_id: str, under: str, at: int | None, cursor: str | None, limit: int) -> dict[str, Json]:
         """The file at `under`, or those below it, by path."""
-        tree, folder = await self._flows.read(flow_id, lambda flow: tree_at(flow, at)), _resolve(under)
+        tree, folder = await self._flows.read(flow_id, lambda flow: tree_at(flow, at)), resolve(under)
         after, itself = read_cursor(cursor, str) or "", tree.get(folder)
         found = (entry for entry in ([(folder, itself)] if itself else tree.walk(folder)) if entry[0] > after)
         rows = heapq.nsmallest(limit + 1, found, key=itemgetter(0))
         return page(rows, limit, itemgetter(0), lambda entry: file_view(*entry))
 
     async def find(self, flow_id: str, path: str, at: int | None) -> File:
-        tree, resolved = await self._flows.read(flow_id, lambda flow: tree_at(flow, at)), _resolve(path)
+        tree, resolved = await self._flows.read(flow_id, lambda flow: tree_at(flow, at)), resolve(path)
         if file := tree.get(resolved):
             return file
         raise NotFound(
@@ -55,7 +55,7 @@ class PublishedFiles:
             raise Unavailable(error.strerror or str(error)) from error
 
 
-def _resolve(path: str) -> str:
+def resolve(path: str) -> str:
     try:
         return paths.resolve(path)
     except paths.BadPath as error:

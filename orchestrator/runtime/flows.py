@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ import msgspec
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
-from phaseline.orchestrator.core.admission import obstacles
+from phaseline.orchestrator.core.admission import Abilities, obstacles
 from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.decide import expect_started
@@ -47,7 +47,7 @@ class Flows:
         definitions: Definitions,
         subscriptions: Subscriptions,
         intake: Intake,
-        skills: Collection[str],
+        abilities: Abilities,
         clock: Clock,
     ) -> None:
         self._streams = streams
@@ -55,7 +55,7 @@ class Flows:
         self._definitions = definitions
         self._subscriptions = subscriptions
         self._intake = intake
-        self._skills = skills
+        self._abilities = abilities
         self._clock = clock
 
     async def start(
@@ -69,7 +69,7 @@ class Flows:
         row = self._definitions.find(request.definition_id, request.version)
         plan, given = self._definitions.plan(row.digest), request.input or {}
         if not repeat:
-            faults = obstacles(plan, self._skills)
+            faults = obstacles(plan, self._abilities)
             if plan.input_schema is not None:
                 faults += schema_faults(plan.input_schema, given, "input")
             if faults:

@@ -15,6 +15,8 @@ from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
 
+_ANSWERS_AT_ONCE = 256
+
 
 class Inbox:
     def __init__(self, streams: CommitLoop[Flow], store: Store, intake: Intake) -> None:
@@ -22,8 +24,10 @@ class Inbox:
         self._store = store
         self._intake = intake
 
-    def search(self, status: str, flow_id: str | None, cursor: str | None, limit: int) -> dict[str, Json]:
-        rows = self._store.requests(status, flow_id, read_cursor(cursor, tuple[Position, str]), limit + 1)
+    def search(
+        self, status: str, flow_id: str | None, service: str | None, cursor: str | None, limit: int
+    ) -> dict[str, Json]:
+        rows = self._store.requests(status, flow_id, service, read_cursor(cursor, tuple[Position, str]), limit + 1)
         opened_at = cache(self._opened_at)
         return page(rows, limit, lambda row: (row.created_ms, row.id), lambda row: _view(row, opened_at(row.position)))
 
@@ -43,7 +47,16 @@ class Inbox:
             except PhaselineError as refusal:
                 return answer.request_id, refusal
 
-        return await asyncio.gather(*map(outcome, bodies.AnswersBody.parse(self._intake.body(body)).answers))
+        request = bodies.AnswersBody.parse(self._intake.body(body))
+        answers = request.answers
+        if answers is None:
+            shared = {"decision": request.decision, "value": request.value, "comment": request.comment}
+            rows = self._store.requests("open", None, request.service, None, bodies.MAX_INTEGER)
+            answers = [bodies.AddressedAnswerBody.parse({"requestId": row.id, **shared}) for row in rows]
+        outcomes = []
+        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
+            outcomes += await asyncio.gather(*map(outcome, answers[start : start + _ANSWERS_AT_ONCE]))
+        return outcomes
 
     async def _respond(self, request_id: str, body: bodies.AnswerBody, by: str | None) -> dict[str, Json]:
         flow_id = self._find(request_id).flow_id

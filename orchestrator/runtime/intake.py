@@ -32,9 +32,9 @@ class Intake:
         except NotJson as error:
             raise Invalid("the request is invalid", [Fault("", str(error))]) from None
 
-    async def store(self, name: str, chunks: AsyncIterable[bytes]) -> File:
+    async def store(self, name: str, chunks: AsyncIterable[bytes], *, inline: bool = True) -> File:
         """Stream a file into the blob store."""
-        writer = BlobWriter(self._blobs, self._limits.max_file_bytes)
+        writer = BlobWriter(self._blobs, self._limits.max_file_bytes, inline_bytes=INLINE_BYTES if inline else 0)
         try:
             async for chunk in chunks:
                 with _storing(name):

@@ -12,9 +12,11 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from phaseline.bridge.outcomes import Assignment
+from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.flow.evolve import Plans
-from phaseline.orchestrator.core.flow.frames import Frame, frames_of
+from phaseline.orchestrator.core.flow.frames import Frame, frames_of, step_frame
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.journal.commits import Commit, Damaged
 from phaseline.orchestrator.journal.port import Journal
@@ -53,12 +55,17 @@ class Subscriptions:
         self._closed = False
         journal.listen(self._on_commits)
 
-    def publish(self, flow_id: str, step: Frame) -> None:
-        """Pass progress on to whoever is following now."""
+    def publish(self, at: Assignment, message: str, data: Json) -> None:
+        """Pass an attempt's progress on to whoever is following now."""
+        flow_id = at.flow_id
         watchers = [each for key in (flow_id, _ALL) for each in self._watchers.get(key, ()) if each.every_commit]
         if not watchers:
             return
         status, time = self.flow_row(flow_id).status, timestamp(self._clock.now_ms())
+        step = step_frame(at.activity_id, at.phase_id, at.index, at.attempt, "progress") | {
+            "message": message,
+            "data": data,
+        }
         frame = {"type": step["type"], "flowId": flow_id, "seq": None, "time": time, "flowStatus": status} | step
         for watcher in watchers:
             watcher.progress.append((self._journal.position, frame))

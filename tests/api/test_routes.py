@@ -167,7 +167,8 @@ async def test_a_file_goes_in_by_form_and_out_by_range(api, gated, size):
                 )
 
 
-async def test_a_broken_form_and_a_missing_blob_are_problems(api, rig, gated):
+async def test_a_broken_body_and_a_missing_blob_are_problems(api, rig, gated):
+    await api("POST", "/v1/flows", 400, data=b"x" * 30, headers={"Content-Encoding": "gzip"})
     await api(
         "POST", "/v1/flows", 400, data=b"--x\r\nrubbish", headers={"Content-Type": "multipart/form-data; boundary=x"}
     )
@@ -247,7 +248,7 @@ async def test_a_token_guards_all_but_the_health_checks(rig):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", ""])
-async def test_it_listens_on_loopback_only(rig, host):
+async def test_without_a_token_it_listens_on_loopback_only(rig, host):
     await rig.open()
     with pytest.raises(Invalid, match="loopback"):
         async with serving(rig.engine, host, 0):

@@ -93,6 +93,7 @@ MISBEHAVIOURS = {
     "SystemExit: 3": lambda: sys.exit(3),
     "KeyboardInterrupt": lambda: raising(KeyboardInterrupt()),
     "CancelledError": lambda: raising(asyncio.CancelledError()),
+    "GeneratorExit": lambda: raising(GeneratorExit()),
     "Unprintable": lambda: raising(Unprintable()),
     "ValueError: \\ud800": lambda: raising(ValueError("\ud800")),
     "characters left out": lambda: raising(ValueError("x" * 10**6)),
@@ -281,3 +282,16 @@ async def test_progress_is_live_only_and_say_is_stored(rig):
     ]
     assert (live[1].seq, live[1].data) == (None, {"done": 1})
     assert [event.message async for event in flow.events() if event.message] == ["你好"]
+
+
+async def test_isolated_an_exit_in_a_skills_own_task_harms_no_other_skill(rig):
+    async def leave():
+        sys.exit(2)
+
+    @rig.skill
+    async def a(ctx):
+        return await asyncio.gather(leave()) if ctx.input else "well"
+
+    rig.options["isolate_skills"] = True
+    assert (await (await rig.start(phase("one", "a"), input={"exit": True})).wait()).error.message == "SystemExit: 2"
+    assert await (await rig.session.start("test")).result() == "well"

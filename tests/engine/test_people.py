@@ -106,6 +106,7 @@ async def test_on_reject_end_completes_with_its_output_and_stops_the_rest(rig):
     assert (await flow.state()).status == "running"
     await flow.respond("reject", comment="never")
     assert await flow.result() == "No: never"
+    assert [event.type async for event in flow.events()][-2:] == ["phase_summary", "flow_complete"]
     assert statuses((await flow.state()).activities) == {"slow": "cancelled", "ask": "completed", "later": "pending"}
 
 
@@ -205,3 +206,38 @@ async def test_an_escalation_refuses_files_that_cannot_be_written_and_can_fail_t
     await escalated.respond("fail")
     with pytest.raises(FlowFailed, match="down 2"):
         await escalated.result()
+
+
+async def test_skip_does_not_leave_a_loop_past_a_gate_that_said_no(rig):
+    loop = phase("one", "ok", maxVisits=1, next=[{"when": "!ok.approved", "to": "one"}])
+    flow = await rig.start(loop, activities=[human("ok", onReject="CONTINUE")])
+    await flow.respond("reject")
+    assert (await flow.wait()).requests[0].decisions == ["retry", "fail"]
+
+
+async def test_completing_a_gate_that_timed_out_is_a_verdict(rig):
+    rig.echoes("a")
+    flow = await rig.start(phase("one", "a", "ok"), activities=[human("ok", timeout=1, onTimeout="ESCALATE")])
+    for approved, status, drafts in [(False, "paused", 2), (True, "completed", 2)]:
+        await flow.wait()
+        rig.clock.advance(1)
+        await until(
+            lambda: [
+                each
+                for each in rig.engine.inbox.search("open", None, None, None, 9)["items"]
+                if each["kind"] == "escalation"
+            ]
+        )
+        with pytest.raises(Invalid):
+            await flow.respond("complete")
+        await flow.respond("complete", value={"approved": approved})
+        assert ((await flow.wait()).status, rig.counts()) == (status, {"a": drafts})
+
+
+async def test_a_gate_that_rejected_by_timeout_opens_again_whatever_its_when(rig):
+    gate = human("ok", when="flow.visit == 1", timeout=1, onTimeout="REJECT")
+    flow = await rig.start(phase("one", "ok", maxVisits=1), activities=[gate])
+    rig.clock.advance(1)
+    await until(lambda: rig.engine.inbox.search("expired", None, None, None, 9)["items"])
+    await flow.respond("retry")
+    assert (await flow.wait()).requests[0].kind == "confirm"

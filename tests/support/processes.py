@@ -84,3 +84,10 @@ class Server(Daemon):
 
     def __init__(self, folder, *arguments, env=None):
         super().__init__(folder, *PHASELINE, "serve", *arguments, env=env)
+
+
+class Executor(Daemon):
+    """`phaseline executor` in a folder, with further arguments."""
+
+    def __init__(self, folder, *arguments, env=None):
+        super().__init__(folder, *PHASELINE, "executor", *arguments, env=env)

@@ -7,10 +7,12 @@ from collections import defaultdict
 import msgspec
 
 from phaseline import skill
+from phaseline.bridge.config import ServiceConfig
 from phaseline.executors.registry import load_skills
-from phaseline.orchestrator.client.embedded import EngineSession
+from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
 from phaseline.orchestrator.core.flow.decide import Flows
 from phaseline.orchestrator.runtime.engine import Options, open_engine
+from support.processes import free_port
 from support.waiting import ManualClock, until
 
 
@@ -40,6 +42,7 @@ class Rig:
         self.skills = {}
         self.options = {}
         self.engine = None
+        self._callback_port = 0
         self._latches = defaultdict(asyncio.Event)
         self._exit = contextlib.AsyncExitStack()
 
@@ -84,10 +87,16 @@ class Rig:
     def counts(self):
         return {activity_id: len(calls) for activity_id, calls in self.calls.items() if calls}
 
+    def serve(self, **services):
+        """Give the engine services, and a port that lasts across restarts for them to call back to."""
+        self.options["services"] = {name: ServiceConfig.of(given) for name, given in services.items()}
+        self._callback_port = free_port()
+
     async def open(self):
         if self.engine is None:
             options = Options(self.folder / "data", self.skills, clock=self.clock, **self.options)
             self.engine = await self._exit.enter_async_context(open_engine(options))
+            await self._exit.enter_async_context(taking_callbacks(self.engine, "127.0.0.1", self._callback_port, None))
             self.session = EngineSession(self.engine)
         return self.session
 
@@ -127,7 +136,7 @@ class Rig:
             replayed = kind.blank(row.id)
             for stored in store.commits_of(row.id, 0):
                 body = stored.decode()[1]
-                for event in body.events if stored.last_seq <= seq else ():
+                for event in body.events[: seq - replayed.seq]:
                     kind.evolve(replayed, event, body.time_ms)
                     assert event.flow_status == replayed.status
             assert msgspec.json.encode(replayed) == live

@@ -119,3 +119,13 @@ def test_a_write_that_fails_stages_nothing_and_leaves_nothing(fs, workspace, tmp
 def test_a_digest_cannot_name_a_path(workspace):
     with pytest.raises(ValueError, match="expected a digest"):
         workspace.blobs.open_blob("sha256:../../journal.db")
+
+
+def test_a_move_onto_itself_loses_nothing(fs):
+    fs.pipe("d/x", b"x")
+    fs.mv("d/x", "/agents/a/./d/x")
+    for source, target in [("d", "d/sub"), ("d/x", "d"), ("d/*", "d/"), (["d/x", "d/y"], ["./d/x", "z"])]:
+        with pytest.raises(OSError, match="into itself"):
+            fs.mv(source, target, recursive=True)
+    fs.mv("d", "e", recursive=True)
+    assert fs.find(".") == ["/agents/a/e/x"]

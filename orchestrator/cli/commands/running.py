@@ -125,3 +125,23 @@ def serve(
                 config, host=host, port=port, data_dir=data_dir, skills=skills, definitions=definitions, vfs=vfs
             )
         )
+
+
+def executor(
+    skills: Skills = None,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8701,
+    host: Annotated[str | None, Option("--host", metavar="HOST", help="Default: 127.0.0.1")] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Attempts at a time. Default: 256")] = None,
+    vfs: Annotated[str | None, Option(metavar="URL", help="The orchestrator's blob store, to use directly.")] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve TLS with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, unless that is in the same file.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="The settings file. Default: phaseline.toml")] = None,
+) -> None:
+    """Run skills as a service, over HTTP and WebSocket."""
+    with suppress(KeyboardInterrupt):
+        from phaseline.orchestrator.cli.executor import serve_skills
+        from phaseline.orchestrator.cli.settings import load_settings
+
+        serve_skills(
+            load_settings(config, skills=skills, host=host, concurrency=concurrency, vfs=vfs), port, (tls_cert, tls_key)
+        )

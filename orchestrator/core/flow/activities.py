@@ -33,18 +33,25 @@ def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int) -
     activity = flow.plan.activity[execution.activity_id]
     if isinstance(activity.work, Human):
         return people.ask(flow, execution, activity.work, phases, now_ms)
+    if activity.effect == "ONCE" and not execution.permitted and _has_begun(flow, execution):
+        return people.escalate(flow, execution, "has started before, and runs again only if a person says so", phases)
     timeout_ms = activity.policy.timeout_ms
     deadline_ms = None if timeout_ms is None else now_ms + timeout_ms
     return [events.AttemptStarted(deadline_ms, **step(flow, execution, next_attempt=True))]
 
 
 def after_fault(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int) -> list[Event]:
-    policy, last = flow.plan.activity[execution.activity_id].policy, execution.failures[-1]
-    error = Error(last.failure.message, execution.activity_id, last.failure.traceback)
+    activity, last = flow.plan.activity[execution.activity_id], execution.failures[-1]
+    policy, error = activity.policy, Error(last.failure.message, execution.activity_id, last.failure.traceback)
+    may_retry = last.failure.retryable and execution.retries_used < policy.retry_count and not execution.fell_back
+    if activity.effect == "ONCE" and not execution.permitted and (may_retry or last.cause in events.UNCERTAIN):
+        return people.escalate(
+            flow, execution, f"failed, and runs again only if a person says so: {error.message}", phases
+        )
     if last.cause == "lost":
         if execution.losses_in_a_row <= MAX_LOSSES_IN_A_ROW:
             return _retry(flow, execution, error, now_ms, 0, counted=False)
-    elif last.failure.retryable and execution.retries_used < policy.retry_count:
+    elif may_retry:
         delay_ms = last.failure.retry_after_ms
         if delay_ms is None:
             jitter = int(flow.derive("jitter", flow.seq)[:4], 16) / 0xFFFF
@@ -58,12 +65,19 @@ def backoff_ms(policy: Policy, retry: int) -> int:
     return min(policy.retry_delay_ms * factor, policy.retry_max_delay_ms)
 
 
+def _has_begun(flow: Flow, execution: Execution) -> bool:
+    effect = flow.effects.get(flow.place_of(execution))
+    return effect is not None and effect.starts > 0
+
+
 def _retry(flow: Flow, execution: Execution, error: Error, now_ms: int, delay_ms: int, *, counted: bool) -> list[Event]:
     scheduled = events.RetryScheduled(now_ms + delay_ms, error, counted, **step(flow, execution))
     return [scheduled] if delay_ms else [scheduled, events.BackoffElapsed(**step(flow, execution))]
 
 
 def _fall_back(flow: Flow, execution: Execution, policy: Policy, error: Error, phases: PhaseManager) -> list[Event]:
+    if policy.fallback == "LOCAL" and not execution.fell_back:
+        return [events.FellBack(error, **step(flow, execution))]
     if policy.fallback == "SKIP":
         return [events.ExecutionSkipped(error, **step(flow, execution))]
     if policy.fallback == "HUMAN_ESCALATE":

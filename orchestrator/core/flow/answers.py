@@ -7,12 +7,13 @@ from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFoun
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.events import Answer, Event
 from phaseline.orchestrator.core.flow.phases import PhaseManager
+from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.orchestrator.core.flow.state import Flow, Request
 from phaseline.orchestrator.core.flow.steps import home_of
 from phaseline.orchestrator.core.plan import Human
 from phaseline.orchestrator.core.schemas import schema_faults
 from phaseline.vfs import paths
-from phaseline.vfs.manifest import Changes, Overlay
+from phaseline.vfs.manifest import Changes
 
 
 def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
@@ -51,11 +52,13 @@ def _faults(flow: Flow, request: Request, answer: Answer) -> list[Fault]:
         expected = f'expected one of {", ".join(question.decisions)}, but found "{answer.decision}"'
         return [Fault("decision", expected + did_you_mean(answer.decision, question.decisions))]
     faults = _file_faults(flow, answer)
-    if answer.decision == "approve" and question.schema is not None:
+    if answer.decision in ("approve", "complete") and question.schema is not None:
         faults += schema_faults(question.schema, answer.value, "value")
     if answer.value is not None and answer.decision not in ("approve", "reject", "complete"):
         faults.append(Fault("value", f'the decision "{answer.decision}" takes no value'))
     work = flow.plan.activity[request.activity_id].work if request.activity_id else None
+    if answer.files and isinstance(work, Human):
+        faults.append(Fault("files", "a HUMAN activity has no files"))
     rolls_back = answer.decision == "reject" and isinstance(work, Human) and work.on_reject == "ROLLBACK"
     if answer.rollback_to is not None and not rolls_back:
         faults.append(Fault("rollbackTo", "only a rejection that rolls back takes rollbackTo"))
@@ -65,10 +68,4 @@ def _faults(flow: Flow, request: Request, answer: Answer) -> list[Fault]:
 def _file_faults(flow: Flow, answer: Answer) -> list[Fault]:
     if answer.files and answer.decision != "complete":
         return [Fault("files", 'only the decision "complete" takes files')]
-    merged, faults = Overlay(flow.tree(), answer.files), []
-    for path in answer.files:
-        if folder := paths.read_only_folder(path):
-            faults.append(Fault("files", f"cannot write {path}: {folder}/ is read-only"))
-        elif other := merged.obstacle(path):
-            faults.append(Fault("files", f"{path} cannot stand beside {other}"))
-    return faults
+    return write_faults(flow.tree(), answer.files)

@@ -14,7 +14,7 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         flow_id=flow.id,
         phase_id=visit.phase_id or None,
         activity_id=activity.id,
-        skill_id=activity.work.skill_id,
+        skill_id=(execution.fell_back and activity.policy.fallback_skill_id) or activity.work.skill_id,
         attempt=execution.attempt,
         idempotency_key=flow.derive("execution", visit.start_seq, execution.key)[:32],
         home=home_of(activity, execution.index),
@@ -23,4 +23,11 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         feedback=list(flow.feedback.get(activity.id, ())),
         index=execution.index,
         deadline_ms=flow.timers.get(execution.key),
+        steps=dict(execution.steps),
+        answers=dict(execution.answers),
     )
+
+
+def service_of(flow: Flow, execution: Execution) -> str | None:
+    """The service that runs an execution's attempt, or None for this process."""
+    return None if execution.fell_back else flow.plan.activity[execution.activity_id].policy.service

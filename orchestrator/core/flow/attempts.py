@@ -3,39 +3,90 @@
 Only an attempt that is in `flow.attempts` counts. What any other says changes nothing.
 """
 
-from phaseline.bridge.outcomes import Failure, Success
+from phaseline.bridge.outcomes import Ask, Failure, Success
+from phaseline.orchestrator.core.errors import Conflict, format_path
 from phaseline.orchestrator.core.flow import commands, events
-from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.events import Event, Question
+from phaseline.orchestrator.core.flow.scratch import Scratch
 from phaseline.orchestrator.core.flow.state import Execution, Flow
-from phaseline.orchestrator.core.flow.steps import step
+from phaseline.orchestrator.core.flow.steps import new_request_id, step
+from phaseline.orchestrator.core.schemas import schema_flaws
 from phaseline.orchestrator.core.streams import Tick
 from phaseline.vfs.manifest import Changes, Overlay, same_content
 
 
 def report(flow: Flow, command: commands.Report, now_ms: int) -> list[Event]:
-    outcome, execution = command.outcome, _execution_of(flow, command.attempt_id)
+    outcome, execution = command.outcome, flow.execution_of(command.attempt_id)
     if execution is None:
         return _keep_late(flow, command)
-    if not isinstance(outcome, Success):
-        return [events.AttemptFailed(outcome, **step(flow, execution))]
-    if outcome.files and (collision := _collision(flow, execution, outcome.files)):
-        return [events.AttemptFailed(Failure(collision, retryable=False), "conflict", **step(flow, execution))]
-    return [
-        events.ExecutionCompleted(
-            outcome.result, outcome.files, outcome.reads, outcome.skill_version, **step(flow, execution)
+    if isinstance(outcome, Success):
+        return [_completion(flow, execution, outcome)]
+    if isinstance(outcome, Ask):
+        return [_question(flow, execution, outcome)]
+    return [events.AttemptFailed(outcome, **step(flow, execution))]
+
+
+def _completion(flow: Flow, execution: Execution, success: Success) -> Event:
+    files, reads = success.files, success.reads
+    if execution.scratch:
+        files, reads = execution.scratch.settle(flow.tree(execution.snapshot_seq), files, reads)
+    if files and (collision := _collision(flow, execution, files)):
+        return events.AttemptFailed(Failure(collision, retryable=False), "conflict", **step(flow, execution))
+    return events.ExecutionCompleted(success.result, files, reads, success.skill_version, **step(flow, execution))
+
+
+def _question(flow: Flow, execution: Execution, ask: Ask) -> Event:
+    if ask.schema is not None and (flaws := schema_flaws(ask.schema)):
+        told = "; ".join(f"{format_path(['schema', *path])}: {message}" for path, message in flaws)
+        return events.AttemptFailed(
+            Failure(f"its question is invalid: {told}", retryable=False), **step(flow, execution)
         )
-    ]
+    question = Question(new_request_id(flow), "question", ask.prompt, ["approve", "reject"], ask.schema, key=ask.key)
+    return events.RequestOpened(question, **step(flow, execution))
 
 
 def say(flow: Flow, command: commands.Say, now_ms: int) -> list[Event]:
-    execution = _execution_of(flow, command.attempt_id)
-    return [events.Said(command.text, **step(flow, execution))] if execution else []
+    execution = flow.execution_of(command.attempt_id)
+    if execution is None or (command.number is not None and command.number <= execution.said):
+        return []
+    return [events.Said(command.text, **step(flow, execution))]
+
+
+def record_step(flow: Flow, command: commands.RecordStep, now_ms: int) -> list[Event]:
+    execution = expect_counting(flow, command.attempt_id)
+    if command.name in execution.steps:
+        return []
+    return [events.StepRecorded(command.name, command.step, **step(flow, execution))]
+
+
+def access(flow: Flow, command: commands.Access, now_ms: int) -> list[Event]:
+    execution = expect_counting(flow, command.attempt_id)
+    files, reads = (execution.scratch or Scratch()).consider(flow.tree(execution.snapshot_seq), command.touch)
+    return [events.AttemptTouched(files, reads, **step(flow, execution))] if files or reads else []
+
+
+def accept(flow: Flow, command: commands.Accept, now_ms: int) -> list[Event]:
+    execution = flow.execution_of(command.attempt_id)
+    if execution is None or execution.endpoint is not None:
+        return []
+    return [events.AttemptAccepted(command.endpoint, **step(flow, execution))]
+
+
+def fail(flow: Flow, command: commands.Fail, now_ms: int) -> list[Event]:
+    execution = flow.execution_of(command.attempt_id)
+    return [events.AttemptFailed(command.failure, command.cause, **step(flow, execution))] if execution else []
 
 
 def lose(flow: Flow, command: commands.Lose, now_ms: int) -> list[Event]:
     failure = Failure("the attempt was lost, because the process that ran it stopped")
-    executions = (_execution_of(flow, attempt_id) for attempt_id in dict.fromkeys(command.attempt_ids))
+    executions = (flow.execution_of(attempt_id) for attempt_id in dict.fromkeys(command.attempt_ids))
     return [events.AttemptFailed(failure, "lost", **step(flow, execution)) for execution in executions if execution]
+
+
+def expect_counting(flow: Flow, attempt_id: int) -> Execution:
+    if execution := flow.execution_of(attempt_id):
+        return execution
+    raise Conflict(f"attempt {attempt_id} of flow {flow.id} has ended or was superseded, and no longer counts")
 
 
 def tick(flow: Flow, command: Tick, now_ms: int) -> list[Event]:
@@ -47,14 +98,12 @@ def _fire(flow: Flow, execution: Execution) -> Event:
         return events.BackoffElapsed(**step(flow, execution))
     if execution.stage == "asking":
         return events.RequestClosed(flow.request_of(execution).question.request_id, "expired")
+    if execution.stage == "parked":
+        failure = Failure(execution.waiting_for or "", retryable=False)
+        return events.AttemptFailed(failure, "unavailable", **step(flow, execution))
     timeout_ms = flow.plan.activity[execution.activity_id].policy.timeout_ms
     failure = Failure(f"the attempt timed out after {timeout_ms} ms")
     return events.AttemptFailed(failure, "timeout", **step(flow, execution))
-
-
-def _execution_of(flow: Flow, attempt_id: int) -> Execution | None:
-    key = flow.attempts.get(attempt_id)
-    return None if key is None else flow.visit.executions[key]
 
 
 def _keep_late(flow: Flow, command: commands.Report) -> list[Event]:
@@ -75,7 +124,7 @@ def _keep_late(flow: Flow, command: commands.Report) -> list[Event]:
 
 def _collision(flow: Flow, execution: Execution, changes: Changes) -> str | None:
     """Why these changes cannot be laid over what others have published since the execution's snapshot."""
-    if flow.files_changed_seq <= execution.snapshot_seq:
+    if flow.files.versions.last_change(flow.seq) <= execution.snapshot_seq:
         return None
     then, now = flow.tree(execution.snapshot_seq), flow.tree()
     merged = Overlay(now, changes)

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from phaseline.bridge.outcomes import Outcome
+from phaseline.bridge.outcomes import Failure, Outcome, Step
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.events import Answer
+from phaseline.orchestrator.core.flow.events import Answer, Cause
+from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.vfs.manifest import Changes
 
 
@@ -62,6 +63,53 @@ class Report(Command, frozen=True):
 class Say(Command, frozen=True):
     attempt_id: int
     text: str
+    number: int | None = None
+    """Counts the attempt's messages from 1, if it may send one twice."""
+
+
+class RecordStep(Command, frozen=True):
+    attempt_id: int
+    name: str
+    step: Step
+
+
+class Access(Command, frozen=True):
+    attempt_id: int
+    touch: Touch
+
+
+class Accept(Command, frozen=True):
+    attempt_id: int
+    endpoint: str
+
+
+class Fail(Command, frozen=True):
+    """The attempt has failed, and not by its skill's own word."""
+
+    attempt_id: int
+    failure: Failure
+    cause: Cause
+
+
+class Return(Command, frozen=True):
+    """No service has begun the attempt, nor can one now."""
+
+    attempt_id: int
+    outage: str | None
+    """Why the service is unavailable; None if it is only busy."""
+
+
+class Repark(Command, frozen=True):
+    """The service for which an execution waits has become unavailable, or available but busy."""
+
+    key: str
+    outage: str | None
+
+
+class Release(Command, frozen=True):
+    """The service for which an execution waits has room."""
+
+    key: str
 
 
 class Lose(Command, frozen=True):

@@ -72,7 +72,10 @@ def rollback(flow: Flow, command: commands.Rollback, now_ms: int) -> list[Event]
         raise Conflict(f"expected flow {flow.id} to have started a phase, but it has not")
     target = flow.visit.phase_id if command.to_phase_id is None else command.to_phase_id
     PhaseManager(flow, now_ms).check_target(target, "toPhase")
-    return [events.RollbackBegan(Detour(target, command.feedback))]
+    detour = Detour(target, command.feedback)
+    if flow.detour not in (None, detour):
+        raise Conflict(f"flow {flow.id} is already rolling back, and waits for an attempt that it may not cancel")
+    return [] if flow.detour else [events.RollbackBegan(detour)]
 
 
 def abort(flow: Flow, command: commands.Abort, now_ms: int) -> list[Event]:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from phaseline.orchestrator.core.errors import NotFound
-from phaseline.orchestrator.core.flow import activities, answers, attempts, commands, control, people
+from phaseline.orchestrator.core.flow import activities, answers, attempts, commands, control, parking, people
 from phaseline.orchestrator.core.flow.draining import drain
 from phaseline.orchestrator.core.flow.events import Error, Event, FlowStopping
 from phaseline.orchestrator.core.flow.evolve import Plans, evolve
@@ -32,6 +32,13 @@ _HANDLERS: dict[type, Callable[[Flow, Any, int], list[Event]]] = {
     commands.Respond: answers.respond,
     commands.Report: attempts.report,
     commands.Say: attempts.say,
+    commands.RecordStep: attempts.record_step,
+    commands.Access: attempts.access,
+    commands.Accept: attempts.accept,
+    commands.Fail: attempts.fail,
+    commands.Return: parking.give_back,
+    commands.Repark: parking.repark,
+    commands.Release: parking.release,
     commands.Lose: attempts.lose,
     Tick: attempts.tick,
 }
@@ -75,7 +82,12 @@ class Flows:
 
     def summarize(self, flow: Flow) -> Summary:
         phase_id = flow.visit.phase_id if flow.has_visit else ""
-        return Summary(flow.status, phase_id, bool(flow.attempts), min(flow.timers.values()) if flow.timers else None)
+        return Summary(
+            flow.status,
+            phase_id,
+            bool(flow.attempts or flow.queues["parked"]),
+            min(flow.timers.values()) if flow.timers else None,
+        )
 
     def thaw(self, snapshot: bytes) -> Flow:
         flow = msgspec.json.decode(snapshot, type=Flow)
@@ -107,7 +119,7 @@ def _next_move(flow: Flow, now_ms: int) -> list[Event]:
     if execution := flow.first("ready"):
         return activities.start(flow, execution, phases, now_ms)
     move = phases.on_activity_settled()
-    if move or flow.attempts or flow.timers or flow.needs_person:
+    if move or flow.attempts or flow.timers or flow.queues["parked"] or flow.needs_person:
         return move
     return _give_up("the flow has stalled: nothing runs and nothing is awaited. This is a bug in Phaseline")
 

@@ -1,6 +1,7 @@
 """Bringing a flow to rest before it ends or rolls back.
 
-A failure lets running attempts finish, so that `retry` has less to do. Everything else cancels them.
+A failure lets running attempts finish, so that `retry` has less to do. A rollback waits for `ONCE` attempts,
+so that it knows what they did. Everything else cancels them.
 """
 
 from phaseline.orchestrator.core.flow import events
@@ -21,11 +22,17 @@ def drain(flow: Flow, phases: PhaseManager) -> list[Event]:
     if flow.detour:
         return phases.on_drained(flow.detour)
     assert flow.stopping
+    if flow.stopping.status == "completed" and flow.visit.stage == "active":
+        return [phases.summary()]
     return [events.FlowEnded(flow.stopping.status, flow.stopping.output, flow.stopping.error)]
 
 
 def _may_finish(flow: Flow, execution: Execution) -> bool:
-    return execution.stage == "running" and flow.stopping is not None and flow.stopping.status == "failed"
+    if execution.stage != "running":
+        return False
+    if flow.stopping:
+        return flow.stopping.status == "failed"
+    return flow.plan.activity[execution.activity_id].effect == "ONCE"
 
 
 def _stop(flow: Flow, execution: Execution) -> Event:

@@ -4,13 +4,24 @@ from typing import Literal, TypeAlias
 
 from msgspec import UNSET, UnsetType
 
-from phaseline.bridge.outcomes import Failure, Outcome, Reads
+from phaseline.bridge.outcomes import Failure, Outcome, Reads, Step
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.streams import Record
 from phaseline.vfs.manifest import Changes
 
 Status: TypeAlias = Literal["running", "paused", "completed", "failed", "cancelled"]
 Ending: TypeAlias = Literal["completed", "failed", "cancelled"]
+Cause: TypeAlias = Literal[
+    "error",  # the skill said so
+    "conflict",  # its files collided with another's
+    "refused",  # its service turned it down without starting it
+    "unavailable",  # its service could not be reached for too long
+    "timeout",
+    "broken",  # its service fell silent, or answered nonsense
+    "lost",  # the process that ran or awaited it died
+]
+UNCERTAIN: tuple[Cause, ...] = ("timeout", "broken", "lost")
+"""After these, nobody knows whether the skill did its work, or is still doing it."""
 
 
 class Error(Record, frozen=True):
@@ -35,7 +46,7 @@ class Question(Record, frozen=True):
     """What a request asks."""
 
     request_id: str
-    kind: Literal["confirm", "choice", "form", "escalation"]
+    kind: Literal["confirm", "choice", "form", "question", "escalation"]
     prompt: str
     decisions: list[str]
     schema: Json = None
@@ -43,6 +54,10 @@ class Question(Record, frozen=True):
     due_ms: int | None = None
     detour: Detour | None = None
     """Set on the escalation that `maxVisits` opens: the move that it holds back."""
+    key: str | None = None
+    """Set on a skill's own question: how its next attempt finds the answer."""
+    service: str | None = None
+    """Set on an escalation of work that a service runs."""
 
 
 class Answer(Record, frozen=True):
@@ -165,6 +180,34 @@ class ExecutionOpened(StepEvent, frozen=True, tag="execution_opened"):
 class ExecutionReopened(StepEvent, frozen=True, tag="execution_reopened"):
     """A person has given it a fresh set of retries."""
 
+    permitted: bool = False
+    """They were told that it has started before, and let it run again all the same."""
+
+
+class ExecutionResumed(StepEvent, frozen=True, tag="execution_resumed"):
+    """Its skill's question has an answer."""
+
+    key: str
+    answer: Json
+
+
+class ExecutionParked(StepEvent, frozen=True, tag="execution_parked"):
+    """Its service cannot take it now. If an attempt was on its way, that provably never began and is given back."""
+
+    message: str
+    due_ms: int | None = None
+    """When it gives up on a service that is unavailable. None for one that is only busy."""
+
+
+class ExecutionReleased(StepEvent, frozen=True, tag="execution_released"):
+    pass
+
+
+class FellBack(StepEvent, frozen=True, tag="fell_back"):
+    """Its next attempt runs its local fallback skill."""
+
+    error: Error
+
 
 class AttemptStarted(StepEvent, frozen=True, tag="attempt_started"):
     """Its `seq` is the attempt's id, which fences everything that the attempt reports."""
@@ -172,9 +215,27 @@ class AttemptStarted(StepEvent, frozen=True, tag="attempt_started"):
     deadline_ms: int | None = None
 
 
+class AttemptAccepted(StepEvent, frozen=True, tag="attempt_accepted"):
+    """A service has taken it on, so it outlives this process."""
+
+    endpoint: str
+
+
+class AttemptTouched(StepEvent, frozen=True, tag="attempt_touched"):
+    """It wrote or read through the orchestrator. Nobody else sees the files yet."""
+
+    files: Changes = {}
+    reads: Reads | None = None
+
+
+class StepRecorded(StepEvent, frozen=True, tag="step_recorded"):
+    name: str
+    step: Step
+
+
 class AttemptFailed(StepEvent, frozen=True, tag="attempt_failed"):
     failure: Failure
-    cause: Literal["error", "timeout", "lost", "conflict"] = "error"
+    cause: Cause = "error"
 
 
 class RetryScheduled(StepEvent, frozen=True, tag="retry_scheduled"):
@@ -256,6 +317,13 @@ FlowEvent: TypeAlias = (
     | ExecutionOpened
     | ExecutionReopened
     | AttemptStarted
+    | ExecutionResumed
+    | ExecutionParked
+    | ExecutionReleased
+    | FellBack
+    | AttemptAccepted
+    | AttemptTouched
+    | StepRecorded
     | AttemptFailed
     | RetryScheduled
     | BackoffElapsed

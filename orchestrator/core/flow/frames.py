@@ -14,6 +14,8 @@ _STEP_STATUSES: dict[type, str] = {
     events.AttemptStarted: "running",
     events.Said: "running",
     events.RetryScheduled: "retrying",
+    events.FellBack: "retrying",
+    events.ExecutionParked: "waiting",
     events.ExecutionCompleted: "completed",
     events.ExecutionFailed: "failed",
     events.ExecutionSkipped: "skipped",
@@ -56,11 +58,13 @@ def _step_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame 
     match event:
         case events.Said():
             frame["message"] = event.text
+        case events.ExecutionParked():
+            frame["message"] = event.message
         case events.ExecutionCompleted():
             frame["files"] = sorted(path for path, file in event.files.items() if file)
         case events.RetryScheduled():
             frame |= {"error": error_view(event.error), "data": {"retryAt": timestamp(event.due_ms)}}
-        case events.ExecutionFailed() | events.ExecutionSkipped() if event.error:
+        case events.FellBack() | events.ExecutionFailed() | events.ExecutionSkipped() if event.error:
             frame["error"] = error_view(event.error)
     return frame
 

@@ -13,6 +13,7 @@ from phaseline.orchestrator.core.flow.steps import escalation, fail, new_request
 from phaseline.orchestrator.core.plan import Human
 
 _KINDS: dict[str, Literal["confirm", "choice", "form"]] = {"CONFIRM": "confirm", "CHOICE": "choice", "FORM": "form"}
+_VERDICT = {"type": "object", "required": ["approved"], "properties": {"approved": {"type": "boolean"}, "value": {}}}
 
 
 def ask(flow: Flow, execution: Execution, human: Human, phases: PhaseManager, now_ms: int) -> list[Event]:
@@ -42,7 +43,10 @@ def escalate(flow: Flow, execution: Execution, trouble: str, phases: PhaseManage
     ]
     prompt = f'"{flow.plan.activity[execution.activity_id].display_name}" {trouble}'
     data = {"errors": errors, "input": input_of(flow, execution)}
-    return phases.on_activity_paused(escalation(flow, execution, prompt, decisions, data))
+    if (effect := flow.effects.get(flow.place_of(execution))) and effect.completed:
+        data["earlierResult"] = effect.result
+    schema = _VERDICT if isinstance(flow.plan.activity[execution.activity_id].work, Human) else None
+    return phases.on_activity_paused(escalation(flow, execution, prompt, decisions, data, schema=schema))
 
 
 def go_back(flow: Flow, execution: Execution, closing: Event, detour: Detour, phases: PhaseManager) -> list[Event]:
@@ -56,8 +60,16 @@ def after_answer(flow: Flow, execution: Execution, phases: PhaseManager) -> list
     request, work = flow.request_of(execution), flow.plan.activity[execution.activity_id].work
     if request.answer and request.question.detour:
         return _after_visits_escalation(flow, execution, request.answer, request.question.detour, phases)
+    if request.answer and request.answer.decision == "complete" and isinstance(work, Human):
+        given = request.answer.value  # A verdict on another's behalf, so `onReject` applies to it.
+        answer = Answer("approve" if given["approved"] else "reject", given.get("value"), request.answer.comment)
+        return _after_verdict(flow, execution, work, request, answer, phases)
     if request.answer and request.question.kind == "escalation":
         return _after_escalation(flow, execution, request.answer)
+    if request.answer and request.question.key is not None:
+        return [
+            events.ExecutionResumed(request.question.key, _verdict(request, request.answer), **step(flow, execution))
+        ]
     assert isinstance(work, Human)
     if request.answer:
         return _after_verdict(flow, execution, work, request, request.answer, phases)
@@ -70,13 +82,21 @@ def after_answer(flow: Flow, execution: Execution, phases: PhaseManager) -> list
     return _after_verdict(flow, execution, work, request, answer, phases)
 
 
+def _verdict(request: Request, answer: Answer) -> dict[str, Json]:
+    return {
+        "approved": answer.decision == "approve",
+        "value": answer.value,
+        "comment": answer.comment,
+        "by": request.by,
+    }
+
+
 def _after_verdict(
     flow: Flow, execution: Execution, human: Human, request: Request, answer: Answer, phases: PhaseManager
 ) -> list[Event]:
-    approved = answer.decision == "approve"
-    result = {"approved": approved, "value": answer.value, "comment": answer.comment, "by": request.by}
+    result = _verdict(request, answer)
     completed = events.ExecutionCompleted(result, **step(flow, execution))
-    if approved or human.on_reject == "CONTINUE":
+    if result["approved"] or human.on_reject == "CONTINUE":
         return [completed]
     if human.on_reject == "ROLLBACK":
         return go_back(
@@ -95,7 +115,7 @@ def _after_verdict(
 
 def _after_escalation(flow: Flow, execution: Execution, answer: Answer) -> list[Event]:
     if answer.decision == "retry":
-        return [events.ExecutionReopened(**step(flow, execution))]
+        return [events.ExecutionReopened(permitted=True, **step(flow, execution))]
     if answer.decision == "complete":
         return [events.ExecutionCompleted(answer.value, answer.files, **step(flow, execution))]
     if answer.decision == "skip":

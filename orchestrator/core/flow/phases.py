@@ -36,7 +36,7 @@ class PhaseManager:
         if visit.unsettled or visit.stage == "held" or visit.request_id in self._flow.open_requests:
             return []
         if visit.stage == "active":
-            return [events.PhaseFinished(visit.phase_id, max(0, self._now_ms - visit.started_ms), files_of(visit))]
+            return [self.summary()]
         try:
             return self._leave(visit)
         except ExpressionError as error:
@@ -59,6 +59,10 @@ class PhaseManager:
             events.PhaseStarted(detour.to_phase_id),
         ]
 
+    def summary(self) -> Event:
+        visit = self._flow.visit
+        return events.PhaseFinished(visit.phase_id, max(0, self._now_ms - visit.started_ms), files_of(visit))
+
     def check_target(self, phase_id: str, path: str) -> None:
         """Refuse a rollback to a phase that has no start to go back to."""
         if phase_id not in self._plan.phase:
@@ -77,10 +81,10 @@ class PhaseManager:
         visits = {phase_id: self._flow.visits[phase_id] for phase_id in spent}
         subject = f'Phase "{spent[0]}"' if spent[0] else "The flow"
         prompt = f"{subject} has run {visits[spent[0]]} times, which is all that maxVisits allows. Go round again?"
+        gate_said_no = execution is None and self._plan.phase[self._flow.visit.phase_id].gate in self._flow.rejected
+        decisions = ["retry", "fail"] if gate_said_no else ["retry", "skip", "fail"]
         data = {"visits": visits, "feedback": detour.feedback}
-        return self.on_activity_paused(
-            escalation(self._flow, execution, prompt, ["retry", "skip", "fail"], data, detour)
-        )
+        return self.on_activity_paused(escalation(self._flow, execution, prompt, decisions, data, detour))
 
     def grant_visits(self, detour: Detour) -> Event:
         visits = self._flow.visits

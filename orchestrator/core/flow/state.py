@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, cast
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from phaseline.bridge.outcomes import Failure, Reads
+from phaseline.bridge.outcomes import Failure, Reads, Step
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow.events import Answer, Detour, Ending, Error, FlowStopping, Question, Status
+from phaseline.orchestrator.core.flow.scratch import Scratch
 from phaseline.orchestrator.core.plan import Plan
 from phaseline.vfs.manifest import Changes, Manifest, Snapshot
 from phaseline.vfs.versions import Versions
@@ -24,6 +25,7 @@ Stage: TypeAlias = Literal[
     "running",
     "faulted",  # its attempt failed, and what follows is not decided yet
     "backoff",
+    "parked",  # until its service can take it
     "asking",
     "answered",  # its request closed, and what follows is not decided yet
     "completed",
@@ -31,7 +33,7 @@ Stage: TypeAlias = Literal[
     "failed",
     "cancelled",
 ]
-OPEN_STAGES: tuple[Stage, ...] = ("ready", "running", "faulted", "backoff", "asking", "answered")
+OPEN_STAGES: tuple[Stage, ...] = ("ready", "running", "faulted", "backoff", "parked", "asking", "answered")
 SETTLED_STAGES: tuple[Stage, ...] = ("completed", "skipped")
 
 
@@ -55,6 +57,16 @@ class Execution(Struct, omit_defaults=True):
     input: Json | UnsetType = UNSET
     attempt: int = 0
     attempt_id: int = 0
+    endpoint: str | None = None
+    """Where its attempt was accepted."""
+    scratch: Scratch | None = None
+    said: int = 0
+    steps: dict[str, Step] = {}
+    answers: dict[str, Json] = {}
+    permitted: bool = False
+    """A person has said that its next attempt may run, though it is `ONCE` and has started before."""
+    fell_back: bool = False
+    waiting_for: str | None = None
     retries_used: int = 0
     losses_in_a_row: int = 0
     failures: list[FailedAttempt] = []
@@ -81,6 +93,8 @@ class Visit(Struct, omit_defaults=True):
     start_seq: int
     """Identifies the visit, and is the point that a rollback to it restores."""
     started_ms: int
+    entry: int = 0
+    """Which entry into its phase it is on the branch. The visit that a rollback makes has that of the one undone."""
     stage: Literal["active", "finished", "held", "cleared", "left", "skipped"] = "active"
     executions: dict[str, Execution] = {}
     blockers: dict[str, int] = {}
@@ -112,6 +126,14 @@ class Superseded(Struct, omit_defaults=True):
     reported_seq: int = 0
 
 
+class Effect(Struct):
+    """What is known of the `ONCE` work at one place in a flow. No rollback undoes this."""
+
+    starts: int = 0
+    completed: bool = False
+    result: Json = None
+
+
 class Flow(Struct, dict=True):
     id: str
     seq: int = 0
@@ -132,7 +154,6 @@ class Flow(Struct, dict=True):
 
     variables: Versions[Variable] = field(default_factory=Versions)
     files: Manifest = field(default_factory=Manifest)
-    files_changed_seq: int = 0
     rollback_seqs: list[int] = []
 
     branch: list[Visit] = []
@@ -148,6 +169,7 @@ class Flow(Struct, dict=True):
     feedback: dict[str, list[str]] = {}
     rejected: dict[str, None] = {}
     """The HUMAN activities whose latest result was a rejection."""
+    effects: dict[str, Effect] = {}
 
     unblocked: dict[str, None] = {}
     """The activities that wait for nothing and have not opened."""
@@ -199,6 +221,15 @@ class Flow(Struct, dict=True):
     def request_of(self, execution: Execution) -> Request:
         """The latest request of an execution that has asked."""
         return self.requests[execution.request_id or ""]
+
+    def execution_of(self, attempt_id: int) -> Execution | None:
+        """The execution of an attempt, if that attempt counts."""
+        key = self.attempts.get(attempt_id)
+        return None if key is None else self.visit.executions[key]
+
+    def place_of(self, execution: Execution) -> str:
+        """What an execution has in common with those that it replaces after a rollback."""
+        return f"{self.visit.entry}/{execution.key}"
 
     def open_executions(self) -> list[Execution]:
         return [self.visit.executions[key] for keys in self.queues.values() for key in keys]

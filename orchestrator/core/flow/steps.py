@@ -46,10 +46,19 @@ def new_request_id(flow: Flow) -> str:
 
 
 def escalation(
-    flow: Flow, execution: Execution | None, prompt: str, decisions: list[str], data: Json, detour: Detour | None = None
+    flow: Flow,
+    execution: Execution | None,
+    prompt: str,
+    decisions: list[str],
+    data: Json,
+    detour: Detour | None = None,
+    schema: Json = None,
 ) -> RequestOpened:
     """A request for a person to sort out what the flow cannot, at an execution or at the phase itself."""
-    question = Question(new_request_id(flow), "escalation", prompt, decisions, data=data, detour=detour)
+    service = flow.plan.activity[execution.activity_id].policy.service if execution and not detour else None
+    question = Question(
+        new_request_id(flow), "escalation", prompt, decisions, schema, data, detour=detour, service=service
+    )
     return (
         RequestOpened(question, **step(flow, execution)) if execution else RequestOpened(question, flow.visit.phase_id)
     )

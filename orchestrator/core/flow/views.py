@@ -10,7 +10,13 @@ from phaseline.orchestrator.core.flow.state import Execution, Flow, Request
 from phaseline.orchestrator.core.plan import Activity
 from phaseline.vfs.manifest import File, Snapshot
 
-_STATUS_OF_STAGE = {"ready": "pending", "faulted": "retrying", "backoff": "retrying", "asking": "waiting"}
+_STATUS_OF_STAGE = {
+    "ready": "pending",
+    "faulted": "retrying",
+    "backoff": "retrying",
+    "parked": "waiting",
+    "asking": "waiting",
+}
 
 
 def timestamp(time_ms: int) -> str:
@@ -68,6 +74,7 @@ def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str
         "status": _status(execution) if execution else "skipped" if visit and visit.stage == "skipped" else "pending",
         "attempt": execution.attempt if execution else 0,
         "error": error_view(execution.error) if execution else None,
+        "waitingFor": execution.waiting_for if execution else None,
         "lateResults": late,
     }
 
@@ -93,6 +100,7 @@ def request_view(
         "activityId": activity_id,
         "phaseId": phase_id or None,
         "kind": question.kind,
+        "service": question.service,
         "prompt": question.prompt,
         "decisions": question.decisions,
         "schema": question.schema,

@@ -1,0 +1,46 @@
+"""Where a service is, and how to talk to it."""
+
+import ssl
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+_SCHEMES = ("http", "https", "ws", "wss")
+
+
+@dataclass(frozen=True)
+class ServiceConfig:
+    urls: Sequence[str]
+    secret: str | None = field(default=None, repr=False)
+    ca_file: str | None = None
+    """Certificates to trust for its TLS URLs, in place of the system's."""
+
+    def __post_init__(self) -> None:
+        if not self.urls:
+            raise ValueError("a service needs a URL")
+        for url in self.urls:
+            parts = urlsplit(url)
+            if parts.scheme not in _SCHEMES or not parts.hostname or parts.query or parts.port == 0:
+                raise ValueError(f"expected a URL such as http://host:8701 or ws://host:8701, but found {url!r}")
+            if parts.username:
+                raise ValueError(f"the URL of {parts.hostname} holds a user name; give the service a secret instead")
+        if self.secret is not None and not (self.secret.isascii() and self.secret.isprintable()):
+            raise ValueError("a service's secret must be printable ASCII")
+        if self.ca_file is not None:
+            try:
+                ssl.create_default_context(cafile=self.ca_file)
+            except OSError as error:
+                raise ValueError(f"cannot read certificates from {self.ca_file}: {error}") from None
+
+    @classmethod
+    def of(cls, given: str | Sequence[str] | Mapping[str, Any]) -> Self:
+        """From a URL, a list of them, or a table with `url` (either of those), `secret` and `ca_file`."""
+        table = dict(given) if isinstance(given, Mapping) else {"url": given}
+        if unknown := table.keys() - {"url", "secret", "ca_file"}:
+            raise ValueError(f"expected the keys url, secret and ca_file, but found {', '.join(sorted(unknown))}")
+        urls = table.pop("url", ())
+        urls = [urls] if isinstance(urls, str) else urls
+        if not isinstance(urls, Sequence) or not all(isinstance(each, str) for each in [*urls, *table.values()]):
+            raise ValueError("expected a service's URLs, secret and ca_file to be text")
+        return cls(tuple(urls), **table)

@@ -1,0 +1,276 @@
+"""The executor protocol's messages. HTTP, WebSocket and Kafka carry the same ones.
+
+What an orchestrator receives is strict, so that a slip is never taken for a heartbeat. What a service receives
+may hold more than it knows, so that either side can be upgraded first.
+"""
+
+import dataclasses
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import msgspec
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from phaseline.bridge.durations import parse_duration_ms
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.outcomes import Ask, Assignment, Call, Failure, Outcome, Reads, Step, Success
+from phaseline.bridge.values import Json
+from phaseline.vfs.manifest import Changes
+
+Stored = TypeVar("Stored")
+Duration = Annotated[int, BeforeValidator(parse_duration_ms)]
+
+
+class BadMessage(ValueError):
+    """A message does not follow the protocol."""
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, data: bytes | str | Json) -> Self:
+        """From its text, or from its decoded JSON."""
+        try:
+            return cls.model_validate(msgspec.json.decode(data) if isinstance(data, bytes | str) else data)
+        except ValidationError as error:
+            faults = (
+                ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
+            )
+            raise BadMessage("; ".join(faults).replace("Value error, ", "")[:1000]) from None
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise BadMessage(f"it is not JSON ({error}): {data[:100]!r}") from None
+
+
+class Lenient(Message):
+    model_config = ConfigDict(extra="ignore")
+
+
+class Health(Lenient):
+    skills: list[str]
+    versions: dict[str, str | None] = {}
+    capacity: int | None = Field(None, ge=1)
+
+
+class SnapshotId(Lenient):
+    id: str
+    seq: int
+
+
+class AttemptMessage(Lenient):
+    token: str
+    flow_id: str
+    phase_id: str | None
+    activity_id: str
+    skill_id: str
+    attempt: int
+    input: Any
+    params: dict[str, Any]
+    item: Any = None
+    index: int | None = None
+    feedback: list[str]
+    idempotency_key: str
+    deadline: datetime | None
+    vars_url: str
+    files_url: str
+    callback_url: str
+    blobs_url: str = ""
+    home: str = "/"
+    heartbeat_ms: int = 15_000
+    snapshot: SnapshotId = Field(default_factory=lambda: SnapshotId(id="", seq=0))
+    files: dict[str, Any] = {}
+    steps: dict[str, Any] = {}
+    answers: dict[str, Any] = {}
+    limits: dict[str, int] = {}
+
+    def assignment(self) -> Assignment:
+        return Assignment(
+            self.flow_id,
+            self.phase_id,
+            self.activity_id,
+            self.skill_id,
+            self.attempt,
+            self.idempotency_key,
+            self.home,
+            self.input,
+            self.params,
+            self.feedback,
+            self.item,
+            self.index,
+            round(self.deadline.timestamp() * 1000) if self.deadline else None,
+            stored(self.steps, dict[str, Step]) if self.steps else {},
+            self.answers,
+        )
+
+    def known_limits(self) -> Limits:
+        names = {field.name for field in dataclasses.fields(Limits)}
+        return Limits(**{name: value for name, value in self.limits.items() if name in names})
+
+
+def attempt_body(assignment: Assignment, limits: Limits) -> dict[str, Json]:
+    """The part of an `AttemptMessage` that an assignment gives."""
+    deadline_ms = assignment.deadline_ms
+    return {
+        "flowId": assignment.flow_id,
+        "phaseId": assignment.phase_id,
+        "activityId": assignment.activity_id,
+        "skillId": assignment.skill_id,
+        "attempt": assignment.attempt,
+        "input": assignment.input,
+        "params": assignment.params,
+        "item": assignment.item,
+        "index": assignment.index,
+        "feedback": assignment.feedback,
+        "idempotencyKey": assignment.idempotency_key,
+        "home": assignment.home,
+        "deadline": deadline_ms and datetime.fromtimestamp(deadline_ms / 1000, UTC),
+        "steps": assignment.steps,
+        "answers": assignment.answers,
+        "limits": {name: getattr(limits, name) for name in ("max_json_depth", "max_value_bytes", "max_file_bytes")},
+    }
+
+
+class Error(Message):
+    message: str
+    retryable: bool = True
+    retry_after: Duration | None = None
+    traceback: str | None = None
+
+
+class Progress(Message):
+    message: str = ""
+    data: dict[str, Any] = {}
+
+
+class StepMessage(Message):
+    name: str
+    result: Any = None
+    files: dict[str, Any] = {}
+    reads: dict[str, Any] | None = None
+
+    def step(self) -> Step:
+        return Step(self.result, stored(self.files, Changes), stored(self.reads, Reads) if self.reads else None)
+
+
+class AskMessage(Message):
+    key: str
+    prompt: str
+    value_schema: Any = Field(None, alias="schema")
+
+
+class Want(Message):
+    tree: Literal["current", "previous"] | None = None
+    since: int | None = None
+    variable: str | None = None
+    names: bool = False
+
+
+class CallMessage(Message):
+    service: str
+    skill_id: str
+    input: Any = None
+    files: dict[str, Any] = {}
+    max_attempts: int = Field(3, ge=1)
+    retry_delay: Duration | None = None
+    retry_max_delay: Duration | None = None
+    timeout: Duration | None = None
+
+    def call(self) -> Call:
+        delays = self.retry_delay, self.retry_max_delay, self.timeout
+        return Call(self.service, self.skill_id, self.input, stored(self.files, Changes), self.max_attempts, *delays)
+
+
+_OUTCOMES = ("result", "error", "ask")
+_KINDS = (*_OUTCOMES, "heartbeat", "accepted", "busy", "progress", "say", "step", "want", "call")
+
+
+class Report(Message):
+    """Anything that a service says of an attempt."""
+
+    token: str | None = None
+    id: int | None = None
+    result: Any = None
+    files: dict[str, Any] = {}
+    reads: dict[str, Any] | None = None
+    skill_version: str | None = None
+    error: Error | None = None
+    ask: AskMessage | None = None
+    heartbeat: Any = None
+    accepted: bool | None = None
+    busy: bool | None = None
+    progress: Progress | None = None
+    say: str | None = None
+    number: int | None = None
+    step: StepMessage | None = None
+    want: Want | None = None
+    call: CallMessage | None = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        # Many languages write every field, so a null counts only as a result, and only where nothing else is said.
+        said = [kind for kind in _KINDS if kind in self.model_fields_set and getattr(self, kind) is not None]
+        if len(said) != 1 and (said or "result" not in self.model_fields_set):
+            raise ValueError(f"expected one of {', '.join(_KINDS)}, but found {' and '.join(said) or 'none'}")
+        return self
+
+    @property
+    def is_outcome(self) -> bool:
+        return all(getattr(self, kind) is None for kind in self.model_fields_set.intersection(_KINDS[len(_OUTCOMES) :]))
+
+    def outcome(self) -> Outcome:
+        if self.error:
+            return Failure(self.error.message, self.error.retryable, self.error.retry_after, self.error.traceback)
+        if self.ask:
+            return Ask(self.ask.key, self.ask.prompt, self.ask.value_schema)
+        files = stored(self.files, Changes) if self.files else {}
+        return Success(self.result, files, stored(self.reads, Reads) if self.reads else None, self.skill_version)
+
+
+def outcome_body(outcome: Outcome) -> dict[str, Json]:
+    """The `Report` that carries an outcome."""
+    if isinstance(outcome, Success):
+        extras = {"files": outcome.files, "reads": outcome.reads, "skillVersion": outcome.skill_version}
+        return {"result": outcome.result} | {name: value for name, value in extras.items() if value}
+    if isinstance(outcome, Ask):
+        return {"ask": {"key": outcome.key, "prompt": outcome.prompt, "schema": outcome.schema}}
+    error = {"message": outcome.message, "retryable": outcome.retryable}
+    return {"error": error | {"retryAfter": outcome.retry_after_ms, "traceback": outcome.traceback}}
+
+
+def call_body(call: Call) -> dict[str, Json]:
+    delays = {"retryDelay": call.retry_delay_ms, "retryMaxDelay": call.retry_max_delay_ms, "timeout": call.timeout_ms}
+    target = {"service": call.service, "skillId": call.skill_id, "input": call.input, "files": call.files}
+    return {"call": {**target, "maxAttempts": call.max_attempts, **delays}}
+
+
+class Addressed(Lenient):
+    """Whom a `Report` is about, which can be read even where the rest cannot."""
+
+    token: str
+    id: int | None = None
+
+
+class Ack(Lenient):
+    """The orchestrator's answer to a `Report`."""
+
+    id: int | None = None
+    status: int
+    detail: str | None = None
+    body: Any = None
+
+
+class Order(Lenient):
+    """What a socket carries to a service."""
+
+    attempt: AttemptMessage | None = None
+    cancel: str | None = None
+    ack: Ack | None = None
+
+
+def stored(value: Json, shape: type[Stored]) -> Stored:
+    """Change sets, reads and steps travel in the form in which the journal stores them."""
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise BadMessage(str(error)) from None

@@ -1,0 +1,121 @@
+"""Carrying attempts to one endpoint over a WebSocket."""
+
+import asyncio
+import contextlib
+from typing import Any, TypeAlias
+
+import aiohttp
+import msgspec
+
+from phaseline.bridge.messages import Addressed, BadMessage, Report
+from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.transports import (
+    Accepted,
+    Answer,
+    Broken,
+    Busy,
+    HttpTransport,
+    NotDelivered,
+    Receiver,
+    Refused,
+    describe,
+)
+from phaseline.bridge.values import Json
+
+Socket: TypeAlias = "aiohttp.ClientWebSocketResponse[bool]"
+
+_SOCKET_PING_S = 10
+
+
+class SocketTransport(HttpTransport):
+    """One socket carries all the endpoint's attempts. It is opened on first use, and again after it closes."""
+
+    def __init__(
+        self, http: aiohttp.ClientSession, url: str, options: dict[str, Any], max_bytes: int, receiver: Receiver
+    ) -> None:
+        super().__init__(http, url, options, max_bytes)
+        self._receiver = receiver
+        self._opening: asyncio.Task[Socket] | None = None
+        self._answers: dict[str, asyncio.Future[Answer]] = {}
+        self._tasks = Tasks()
+
+    async def send(self, token: str, attempt: dict[str, Json]) -> Answer:
+        if self._opening is None:
+            self._opening = self._tasks.spawn(self._open())
+        socket = await asyncio.shield(self._opening)
+        if socket.closed:
+            raise NotDelivered("the socket has closed")
+        answer = self._answers[token] = asyncio.Future[Answer]()
+        try:
+            await _write(socket, {"attempt": attempt})
+            return await answer
+        finally:
+            del self._answers[token]
+
+    async def cancel(self, token: str) -> None:
+        if self._opening and self._opening.done() and not self._opening.cancelled():
+            await _write(self._opening.result(), {"cancel": token})
+
+    async def close(self) -> None:
+        await self._tasks.aclose()
+
+    async def _open(self) -> Socket:
+        try:
+            async with asyncio.timeout(_SOCKET_PING_S):
+                socket: Socket = await self._http.ws_connect(
+                    self._url + "/v1/attempts", heartbeat=_SOCKET_PING_S, max_msg_size=self._max_bytes, **self._options
+                )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._opening = None
+            if isinstance(error, aiohttp.WSServerHandshakeError) and error.status < 500 and error.status != 429:
+                raise Refused(f"it answered {error.status} to opening a WebSocket at /v1/attempts") from error
+            raise NotDelivered(describe(error)) from error
+        self._tasks.spawn(self._listen(socket))
+        return socket
+
+    async def _listen(self, socket: Socket) -> None:
+        trouble = "the socket closed"
+        try:
+            async for frame in socket:
+                if frame.type is aiohttp.WSMsgType.ERROR:
+                    trouble = f"the socket broke: {describe(frame.data)}"
+                else:
+                    self._take(socket, frame.data)
+        except BadMessage as error:
+            trouble = f"a message on its socket is not valid: {error}"
+        finally:
+            self._opening = None
+            for answer in self._answers.values():
+                if not answer.done():
+                    answer.set_exception(Broken(trouble, unreachable=True))
+            self._tasks.spawn(socket.close())
+
+    def _take(self, socket: Socket, data: str | bytes) -> None:
+        """Raises `BadMessage` only if no attempt can be blamed, which ends the socket."""
+        addressed = Addressed.parse(data)
+        answer = self._answers.get(addressed.token)
+        answer = None if answer is None or answer.done() else answer
+        try:
+            report = Report.parse(data)
+        except BadMessage as error:
+            if answer:
+                answer.set_exception(Broken(f"its message is not valid: {error}", unreachable=False))
+            self._tasks.spawn(_write(socket, {"ack": {"id": addressed.id, "status": 422, "detail": str(error)}}))
+            return
+        if report.busy or report.accepted:
+            if answer:
+                answer.set_result(Busy() if report.busy else Accepted())
+        else:
+            self._tasks.spawn(self._pass_on(socket, addressed.token, report))
+
+    async def _pass_on(self, socket: Socket, token: str, report: Report) -> None:
+        ack = await self._receiver(token, report)
+        if report.id is not None:
+            await _write(
+                socket, {"ack": {"id": report.id, "status": ack.status, "detail": ack.detail, "body": ack.body}}
+            )
+
+
+async def _write(socket: Socket, message: dict[str, Json]) -> None:
+    with contextlib.suppress(ConnectionError):  # The listener finds out too, and tells those who wait.
+        await socket.send_frame(msgspec.json.encode(message), aiohttp.WSMsgType.TEXT)

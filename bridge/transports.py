@@ -1,0 +1,127 @@
+"""Carrying an attempt to one endpoint over HTTP, and the ways in which that can end."""
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import aiohttp
+import msgspec
+
+from phaseline.bridge.messages import Ack, BadMessage, Health, Report
+from phaseline.bridge.values import Json
+
+_PROBE_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_BUSY_FOR_S = 0.25
+
+
+@dataclass(frozen=True)
+class Accepted:
+    pass
+
+
+@dataclass(frozen=True)
+class Busy:
+    retry_after_s: float = _BUSY_FOR_S
+
+
+class NotDelivered(Exception):
+    """No connection was made, so the attempt has provably not begun."""
+
+
+class Refused(Exception):
+    """The service turned the attempt down for a reason that trying again will not change."""
+
+
+class Broken(Exception):
+    """The attempt may have begun, but no usable answer came."""
+
+    def __init__(self, message: str, *, unreachable: bool) -> None:
+        super().__init__(message)
+        self.unreachable = unreachable
+        """Whether it counts against the endpoint's health."""
+
+
+Answer: TypeAlias = Report | Accepted | Busy
+Receiver: TypeAlias = Callable[[str, Report], Awaitable[Ack]]
+"""Takes what a service says of the attempt that has a token."""
+
+
+class HttpTransport:
+    def __init__(self, http: aiohttp.ClientSession, url: str, options: dict[str, Any], max_bytes: int) -> None:
+        self._http = http
+        self._url = url.replace("ws", "http", 1) if url.startswith("ws") else url
+        self._options = options
+        self._max_bytes = max_bytes
+
+    async def probe(self) -> Health:
+        try:
+            async with self._request("GET", "/healthz", timeout=_PROBE_TIMEOUT) as response:
+                if response.status != 200:
+                    raise NotDelivered(f"/healthz answered {response.status} {response.reason}")
+                return Health.parse(await self._read(response))
+        except (aiohttp.ClientError, TimeoutError, BadMessage, Broken) as error:
+            raise NotDelivered(f"/healthz: {describe(error)}") from error
+
+    async def send(self, token: str, attempt: dict[str, Json]) -> Answer:
+        body = aiohttp.BytesPayload(msgspec.json.encode(attempt), content_type="application/json")
+        try:
+            async with self._request("POST", "/v1/attempts", data=body) as response:
+                return await self._answer(response)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise NotDelivered(describe(error)) from error
+        except aiohttp.ClientPayloadError as error:
+            raise Broken(f"its reply was cut short: {describe(error)}", unreachable=True) from error
+        except aiohttp.ClientResponseError as error:
+            raise Broken(f"its reply is not HTTP: {error.message[:200]!r}", unreachable=True) from error
+        except aiohttp.ClientError as error:
+            raise Broken(f"the connection was lost: {describe(error)}", unreachable=True) from error
+
+    async def cancel(self, token: str) -> None:
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):  # Its next heartbeat will tell it too.
+            async with self._request("DELETE", f"/v1/attempts/{token}", timeout=_PROBE_TIMEOUT):
+                pass
+
+    async def close(self) -> None:
+        pass
+
+    def _request(
+        self, method: str, path: str, **options: Any
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        # A redirect would carry the attempt's token to wherever it points.
+        return self._http.request(method, self._url + path, allow_redirects=False, **self._options, **options)
+
+    async def _answer(self, response: aiohttp.ClientResponse) -> Answer:
+        if response.status == 202:
+            return Accepted()
+        if response.status == 429:
+            after = response.headers.get("Retry-After", "")
+            return Busy(min(float(after), 300)) if after.isascii() and after.isdigit() else Busy()
+        if response.status == 200:
+            try:
+                return Report.parse(await self._read(response))
+            except BadMessage as error:
+                raise Broken(f"its reply is not valid: {error}", unreachable=False) from None
+        quoted = (await response.content.read(300)).decode(errors="replace").strip()
+        told = f"it answered {response.status} {response.reason}" + (f": {quoted}" if quoted else "")
+        if 300 <= response.status < 500 and response.status != 408:
+            raise Refused(told)
+        raise Broken(told, unreachable=response.status in (502, 503, 504))
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        body = bytearray()
+        async for chunk in response.content.iter_any():
+            body += chunk
+            if len(body) > self._max_bytes:
+                raise Broken(
+                    f"its reply goes on past {self._max_bytes:,} bytes; see max_value_bytes", unreachable=False
+                )
+        return bytes(body)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
+        number = error.os_error.errno
+        return f"cannot connect ({os.strerror(number) if number and number > 0 else error.os_error})"
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

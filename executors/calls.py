@@ -1,0 +1,53 @@
+"""`ctx.bridge`: calling a service's skill from inside a skill."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from phaseline.bridge.outcomes import Call, Success
+from phaseline.bridge.values import checked
+from phaseline.executors.attempt import Attempt
+from phaseline.executors.skill import Duration, NonRetryable, optional_ms
+
+
+class Bridge:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    async def call(
+        self,
+        service: str,
+        skill_id: str,
+        input: object = None,
+        max_attempts: int = 3,
+        *,
+        retry_delay: Duration | None = None,
+        retry_max_delay: Duration | None = None,
+        timeout: Duration | None = None,
+        fallback: Callable[[], Any] | None = None,
+    ) -> Any:
+        """The result of a remote skill, which shares this attempt's files. `timeout` is for each try.
+
+        When the tries are spent it gives what `fallback()` gives, or raises `NonRetryable`, so that the
+        activity's retries do not multiply them.
+        """
+        if max_attempts < 1:
+            raise ValueError(f"expected max_attempts to be at least 1, but found {max_attempts}")
+        attempt = self._attempt
+        delays = optional_ms(retry_delay), optional_ms(retry_max_delay), optional_ms(timeout)
+        given = checked(input, "the call's input", attempt.host.limits)
+        outcome = await attempt.host.call(Call(service, skill_id, given, attempt.changes(), max_attempts, *delays))
+        if isinstance(outcome, Success):
+            return attempt.take_on(outcome)
+        if fallback:
+            return await called(fallback)
+        error = NonRetryable(f'the call of "{skill_id}" on service "{service}" failed: {outcome.message}')
+        if outcome.traceback:
+            error.add_note(outcome.traceback)
+        raise error
+
+
+async def called(function: Callable[[], Any]) -> Any:
+    """What a plain or async function gives."""
+    result = function()
+    return await result if inspect.isawaitable(result) else result

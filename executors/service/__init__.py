@@ -1,0 +1,1 @@
+"""Running skills for an orchestrator in another process."""

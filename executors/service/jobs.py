@@ -1,0 +1,193 @@
+"""A job is one attempt at a service, and the `Host` of its `Context`.
+
+Skills run off the service's own loop, so heartbeats and cancellations never wait for one to yield.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+from phaseline.bridge.messages import Ack, AttemptMessage, Report, call_body, outcome_body
+from phaseline.bridge.outcomes import Ask, Call, Failure, Outcome, Step, Success
+from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.values import Json
+from phaseline.executors.service.lines import Away, Line
+from phaseline.executors.service.relay import RelayedBlobs
+from phaseline.executors.service.snapshots import Manifests, RemoteTree, RemoteVariables
+from phaseline.vfs.blobs import Blobs
+from phaseline.vfs.manifest import Changes
+
+logger = logging.getLogger("phaseline")
+
+Result = TypeVar("Result")
+
+_MAX_QUEUED_PROGRESS = 1000
+_PROGRESS_WITHIN_S = 5
+
+
+class Job:
+    def __init__(
+        self, attempt: AttemptMessage, line: Line, manifests: Manifests, store: Blobs | None, tasks: Tasks
+    ) -> None:
+        self.attempt = attempt
+        self.limits = attempt.known_limits()
+        self.cancelled = False
+        self.interrupt: Callable[[], object] | None = None
+        self._loop = asyncio.get_running_loop()
+        self.stopped = asyncio.Event()
+        """Set once its skill has an outcome, or the attempt no longer counts."""
+        self.outcome: Outcome | None = None
+        self._line = line
+        self._manifests = manifests
+        self._store = store
+        self._tasks = tasks
+        self._outbox: deque[dict[str, Json]] = deque()
+        self._emptying: asyncio.Task[None] | None = None
+        self._said = 0
+
+    # For the skill, from any thread
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return self._store or RelayedBlobs(self.attempt.blobs_url, self._line, self, self._tree.seen_at)
+
+    @cached_property
+    def _tree(self) -> RemoteTree:
+        return RemoteTree(self.attempt, self._manifests, self)
+
+    def snapshot(self) -> RemoteTree:
+        return self._tree
+
+    def variables(self) -> Mapping[str, Json]:
+        return RemoteVariables(self)
+
+    def progress(self, message: str, data: dict[str, Json]) -> None:
+        self._loop.call_soon_threadsafe(self._post, {"progress": {"message": message, "data": data}})
+
+    def say(self, text: str) -> None:
+        self._loop.call_soon_threadsafe(self._post, {"say": text})
+
+    async def record_step(self, name: str, step: Step) -> None:
+        message = {"step": {"name": name, "result": step.result, "files": step.files, "reads": step.reads}}
+        await asyncio.wrap_future(self._submit(self._record(message, step.files)))
+
+    async def call(self, call: Call) -> Success | Failure:
+        return await asyncio.wrap_future(self._submit(self._call(call)))
+
+    def block_on(self, work: Coroutine[Any, Any, Result]) -> Result:
+        try:
+            return self._submit(work).result()
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None
+
+    def _submit(self, work: Coroutine[Any, Any, Result]) -> concurrent.futures.Future[Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    # On the service's own loop
+
+    async def want(self, wanted: dict[str, Json]) -> Json:
+        return await self._require({"want": wanted})
+
+    def cancel(self) -> None:
+        self.cancelled = self._line.hung_up = True
+        self.stopped.set()
+        if self.interrupt:
+            self.interrupt()
+
+    async def last_word(self) -> dict[str, Json]:
+        """The message with its outcome, once everything that must come before that has been sent."""
+        assert self.outcome
+        if self._emptying:
+            await asyncio.shield(self._emptying)
+        if isinstance(self.outcome, Success) and self.outcome.files and not self.cancelled:
+            try:
+                await self._send_files(self.outcome.files)
+            except OSError as error:
+                return outcome_body(Failure(f"its files could not be stored: {error}"))
+        return outcome_body(self.outcome)
+
+    async def deliver(self) -> None:
+        message = await self.last_word()
+        try:
+            ack = await self._line.insist(lambda: self._line.send(message))
+            trouble = ack.detail if ack.status not in (200, 409) else None
+        except Away as error:
+            trouble = str(error)
+        if trouble:
+            logger.error(
+                'the outcome of "%s" in flow %s was not taken: %s',
+                self.attempt.activity_id,
+                self.attempt.flow_id,
+                trouble,
+            )
+
+    async def beat(self, first_after_s: float) -> None:
+        """Send heartbeats until the attempt no longer counts."""
+        every_s, wait_s, status = self.attempt.heartbeat_ms / 1000, first_after_s, 200
+        with contextlib.suppress(Away):
+            while status == 200:
+                await asyncio.sleep(wait_s)
+                ack = await self._line.insist(lambda: self._line.send({"heartbeat": True}, max(every_s, 1)))
+                wait_s, status = every_s, ack.status
+        self.cancel()
+
+    def tidy(self) -> None:
+        if isinstance(blobs := vars(self).get("blobs"), RelayedBlobs):
+            blobs.discard()
+
+    def _post(self, message: dict[str, Json]) -> None:
+        if self.stopped.is_set() or ("progress" in message and len(self._outbox) >= _MAX_QUEUED_PROGRESS):
+            return
+        if "say" in message:
+            self._said += 1
+            message["number"] = self._said
+        self._outbox.append(message)
+        self._emptying = self._emptying or self._tasks.spawn(self._empty_outbox())
+
+    async def _empty_outbox(self) -> None:
+        try:
+            while self._outbox:
+                message = self._outbox.popleft()
+                try:
+                    await (self._require(message) if "say" in message else self._line.send(message, _PROGRESS_WITHIN_S))
+                except OSError:  # Progress is only for those who watch now, so none of it waits for an orchestrator.
+                    self._outbox = deque(each for each in self._outbox if "say" in each)
+        except asyncio.CancelledError:
+            if not self.cancelled:
+                raise
+        finally:
+            self._emptying = None
+
+    async def _send_files(self, changes: Changes) -> None:
+        if isinstance(blobs := vars(self).get("blobs"), RelayedBlobs):
+            await blobs.send(changes)
+
+    async def _record(self, message: dict[str, Json], files: Changes) -> None:
+        await self._send_files(files)
+        await self._require(message)
+
+    async def _call(self, call: Call) -> Success | Failure:
+        await self._send_files(call.files)
+        await self._require({"heartbeat": True})  # Waits for the orchestrator, since a call is never sent twice.
+        try:
+            outcome = Report.parse(self._body_of(await self._line.send(call_body(call), None))).outcome()
+        except OSError as error:
+            return Failure(str(error))
+        assert not isinstance(outcome, Ask)
+        return outcome
+
+    async def _require(self, message: dict[str, Json]) -> Json:
+        return self._body_of(await self._line.insist(lambda: self._line.send(message)))
+
+    def _body_of(self, ack: Ack) -> Json:
+        if ack.status == 409:
+            self.cancel()
+            raise asyncio.CancelledError
+        if ack.status != 200:
+            raise OSError(f"the orchestrator refused a message: {ack.detail}")
+        return ack.body

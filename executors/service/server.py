@@ -1,0 +1,172 @@
+"""The executor protocol's three routes, and the same over a WebSocket."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator
+
+import msgspec
+from aiohttp import WSMsgType, web
+from aiohttp.typedefs import Handler
+
+from phaseline.bridge.listening import is_loopback, listen, shows
+from phaseline.bridge.messages import Ack, AttemptMessage, BadMessage, Order
+from phaseline.bridge.values import Json
+from phaseline.executors.service.jobs import Job
+from phaseline.executors.service.lines import Exchanges
+from phaseline.executors.service.worker import Worker
+
+_QUICK_S = 1.0
+"""An attempt that ends within this is answered at once. A longer one is accepted, and so outlives its connection."""
+_MAX_MESSAGE_BYTES = 1024**3
+
+
+class CannotServe(Exception):
+    """The service cannot start as it was asked to."""
+
+
+@contextlib.asynccontextmanager
+async def serving_skills(
+    worker: Worker, host: str, port: int, *, secret: str | None, drain_s: float, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[str]:
+    """Serve a worker, and give its URL. On leaving, it drains."""
+    if not (secret or await is_loopback(host)):
+        raise CannotServe(f"{host!r} is not a loopback address; set PHASELINE_SECRET to serve other machines")
+    service = _Service(worker, secret)
+    app = web.Application(middlewares=[service.guard], client_max_size=_MAX_MESSAGE_BYTES)
+    app.router.add_get("/healthz", service.health)
+    app.router.add_post("/v1/attempts", service.run)
+    app.router.add_get("/v1/attempts", service.converse)
+    app.router.add_delete("/v1/attempts/{token}", service.cancel)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            url = await listen(runner, host, port, tls)
+        except OSError as error:
+            raise CannotServe(str(error)) from error
+        yield url
+    finally:
+        await worker.drain(drain_s)
+        await asyncio.gather(*(socket.close() for socket in service.sockets))
+        await runner.cleanup()
+
+
+class _Service:
+    def __init__(self, worker: Worker, secret: str | None) -> None:
+        self.sockets: set[web.WebSocketResponse] = set()
+        self._worker = worker
+        self._secret = secret
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path != "/healthz":
+            if self._secret and not shows(request, self._secret):
+                return web.Response(
+                    status=401, text="the secret is missing or wrong", headers={"WWW-Authenticate": "Bearer"}
+                )
+            if "Origin" in request.headers:
+                return web.Response(status=403, text="a web page may not run skills")
+        return await handler(request)
+
+    async def health(self, request: web.Request) -> web.Response:
+        worker = self._worker
+        if worker.draining:
+            return web.Response(status=503, reason="Draining")
+        versions = {skill.id: skill.version for skill in worker.skills.values()}
+        return _json({"skills": list(worker.skills), "versions": versions, "capacity": worker.concurrency})
+
+    async def run(self, request: web.Request) -> web.Response:
+        worker = self._worker
+        try:
+            attempt = AttemptMessage.parse(await request.read())
+        except BadMessage as error:
+            return web.Response(status=400, text=f"the attempt is invalid: {error}")
+        if worker.has(attempt.token):
+            return web.Response(status=202)
+        if not worker.room:
+            return web.Response(status=429)
+        job = worker.prepare(attempt, None)
+        worker.start(job)
+        try:
+            last_word = await _quick_outcome(job)
+        except asyncio.CancelledError:  # The orchestrator has gone. If it comes back, it must soon hear of this job.
+            worker.attend(job, 0)
+            raise
+        if last_word is None:
+            worker.attend(job, min(_QUICK_S, attempt.heartbeat_ms / 1000))
+            return web.Response(status=202)
+        worker.forget(job)
+        return _json(last_word)
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        self._worker.cancel(request.match_info["token"])
+        return web.Response(status=204)
+
+    async def converse(self, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
+        await socket.prepare(request)
+        channel = _SocketChannel(socket)
+        self.sockets.add(socket)
+        try:
+            async for frame in socket:
+                if frame.type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                    await self._obey(Order.parse(frame.data), channel)
+        except BadMessage as error:
+            await socket.close(code=1007, message=str(error).encode()[:120])
+        finally:
+            self.sockets.discard(socket)
+            channel.close()
+        return socket
+
+    async def _obey(self, order: Order, channel: "_SocketChannel") -> None:
+        worker, attempt = self._worker, order.attempt
+        if order.ack:
+            channel.exchanges.settle(order.ack)
+        elif order.cancel:
+            worker.cancel(order.cancel)
+        elif attempt and not worker.room:
+            await channel.send({"token": attempt.token, "busy": True})
+        elif attempt and not worker.has(attempt.token):
+            job = worker.prepare(attempt, channel)
+            worker.start(job)
+            worker.attend(job, min(2 * _QUICK_S, attempt.heartbeat_ms / 1000))
+            worker.tasks.spawn(_accept_unless_quick(job, channel))
+
+
+class _SocketChannel:
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        self.is_open = True
+        self.exchanges = Exchanges()
+        self._socket = socket
+
+    async def exchange(self, message: dict[str, Json]) -> Ack:
+        return await self.exchanges.run(message, self.send)
+
+    async def send(self, message: dict[str, Json]) -> None:
+        await self._socket.send_frame(msgspec.json.encode(message), WSMsgType.TEXT)
+
+    def close(self) -> None:
+        self.is_open = False
+        self.exchanges.abandon()
+
+
+async def _quick_outcome(job: Job) -> dict[str, Json] | None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(min(_QUICK_S, job.attempt.heartbeat_ms / 1000)):
+            await job.stopped.wait()
+            return await job.last_word() if job.outcome else None
+    return None
+
+
+async def _accept_unless_quick(job: Job, channel: _SocketChannel) -> None:
+    try:
+        async with asyncio.timeout(_QUICK_S):
+            await job.stopped.wait()
+    except TimeoutError:
+        with contextlib.suppress(ConnectionError):
+            await channel.send({"token": job.attempt.token, "accepted": True})
+
+
+def _json(value: Json) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

@@ -1,0 +1,112 @@
+"""An execution's files and variables, fetched from its orchestrator when the skill first looks at them.
+
+A flow's manifest is cached, so a later attempt fetches only what has changed, or nothing at all.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from phaseline.bridge.messages import AttemptMessage, SnapshotId, stored
+from phaseline.bridge.values import Json
+from phaseline.vfs import paths
+from phaseline.vfs.manifest import Changes, File, Manifest, Overlay, Snapshot, Tree
+
+Result = TypeVar("Result")
+
+_CACHED_FLOWS = 512
+
+
+class Source(Protocol):
+    async def want(self, wanted: dict[str, Json]) -> Json: ...
+
+    def block_on(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """From a skill's thread, wait for work on the service's own loop."""
+
+
+class _Cached:
+    def __init__(self) -> None:
+        self.manifest = Manifest()
+        self.seqs = {0}
+        """The positions at which `manifest` is right."""
+        self.latest = 0
+        self.fetching = asyncio.Lock()
+
+
+class Manifests:
+    def __init__(self) -> None:
+        self._by_flow: OrderedDict[str, _Cached] = OrderedDict()
+
+    async def tree(self, snapshot: SnapshotId, source: Source) -> Tree:
+        cached = self._by_flow.setdefault(snapshot.id, _Cached())
+        self._by_flow.move_to_end(snapshot.id)
+        if len(self._by_flow) > _CACHED_FLOWS:
+            self._by_flow.popitem(last=False)
+        async with cached.fetching:
+            if snapshot.seq not in cached.seqs:
+                answer = await source.want({"tree": "current", "since": cached.latest or None})
+                changes = stored(answer["files"], Changes)
+                if snapshot.seq < cached.latest:  # A manifest only grows forwards.
+                    return Overlay(Snapshot(cached.manifest, cached.latest), changes)
+                cached.manifest.apply(changes, snapshot.seq)
+                cached.seqs.add(snapshot.seq)
+                cached.latest = snapshot.seq
+        return Snapshot(cached.manifest, snapshot.seq)
+
+
+class RemoteTree(Tree):
+    def __init__(self, attempt: AttemptMessage, manifests: Manifests, source: Source) -> None:
+        self.seen_at: dict[str, str] = {}
+        """For each digest a path that has it, by which the orchestrator knows that its bytes are ours to read."""
+        self._attempt = attempt
+        self._manifests = manifests
+        self._source = source
+        self._parts: dict[bool, Tree] = {}
+
+    def is_at_hand(self, path: str) -> bool:
+        return paths.is_within(path, paths.PREVIOUS) in self._parts
+
+    def get(self, path: str) -> File | None:
+        if (file := self._part(path).get(path)) and file.data is None:
+            self.seen_at[file.digest] = path
+        return file
+
+    def names(self, folder: str) -> Iterable[str]:
+        return self._part(folder).names(folder)
+
+    def _part(self, path: str) -> Tree:
+        is_previous = paths.is_within(path, paths.PREVIOUS)
+        if is_previous not in self._parts:
+            self._parts[is_previous] = self._source.block_on(self._previous() if is_previous else self._current())
+        return self._parts[is_previous]
+
+    async def _current(self) -> Tree:
+        tree = await self._manifests.tree(self._attempt.snapshot, self._source)
+        return Overlay(tree, stored(self._attempt.files, Changes)) if self._attempt.files else tree
+
+    async def _previous(self) -> Tree:
+        answer = await self._source.want({"tree": "previous"})
+        return Overlay(Snapshot(Manifest(), 0), stored(answer["files"], Changes))
+
+
+class RemoteVariables(Mapping[str, Json]):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._fetched: dict[str, dict[str, Json]] = {}
+
+    def __getitem__(self, name: str) -> Json:
+        if isinstance(name, str) and name not in self._fetched:
+            self._fetched[name] = self._source.block_on(self._source.want({"variable": name}))["vars"]
+        return self._fetched[name][name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self._source.block_on(self._source.want({"names": True}))["names"])

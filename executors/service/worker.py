@@ -1,0 +1,132 @@
+"""The jobs of one executor process: how many run, their heartbeats, and draining."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Mapping
+
+import aiohttp
+
+from phaseline.bridge.messages import AttemptMessage
+from phaseline.bridge.outcomes import Failure, Outcome
+from phaseline.bridge.tasks import Tasks
+from phaseline.executors.runner import Runner
+from phaseline.executors.service.jobs import Job
+from phaseline.executors.service.lines import Channel, Line
+from phaseline.executors.service.snapshots import Manifests
+from phaseline.executors.skill import Skill
+from phaseline.vfs.blobs import Blobs
+
+logger = logging.getLogger("phaseline.skills")
+
+_FAREWELL_S = 3
+
+
+class Worker:
+    def __init__(
+        self, skills: Mapping[str, Skill], concurrency: int, store: Blobs | None, http: aiohttp.ClientSession
+    ) -> None:
+        self.skills = skills
+        self.concurrency = concurrency
+        self.draining = False
+        self.tasks = Tasks()
+        self.runner = Runner(isolate=True)
+        self._store = store
+        self._http = http
+        self._manifests = Manifests()
+        self._jobs: dict[str, Job] = {}
+        """Until the orchestrator has each one's outcome."""
+        self._running: set[Job] = set()
+        self.changed = asyncio.Event()
+
+    @property
+    def room(self) -> int:
+        return 0 if self.draining else self.concurrency - len(self._running)
+
+    def prepare(self, attempt: AttemptMessage, channel: Channel | None) -> Job:
+        """A job that takes up room. The caller must `start` it or not, and then `attend` or `forget` it."""
+        job = Job(attempt, Line(self._http, attempt, channel), self._manifests, self._store, self.tasks)
+        self._jobs[attempt.token] = job
+        self._running.add(job)
+        return job
+
+    def start(self, job: Job) -> None:
+        if skill := self.skills.get(job.attempt.skill_id):
+            job.interrupt = self.runner.start(
+                skill, job.attempt.assignment(), job, lambda outcome: self._ended(job, outcome)
+            )
+        else:
+            known = ", ".join(sorted(self.skills)[:20])
+            self._ended(
+                job, Failure(f'the service has no skill "{job.attempt.skill_id}"; it has {known}', retryable=False)
+            )
+
+    def has(self, token: str) -> bool:
+        return token in self._jobs
+
+    def attend(self, job: Job, first_beat_after_s: float) -> None:
+        """Keep a job alive, and send its outcome by its line."""
+        self.tasks.spawn(self._attend(job, first_beat_after_s))
+
+    def forget(self, job: Job) -> None:
+        self._jobs.pop(job.attempt.token, None)
+        self._running.discard(job)
+        self.changed.set()
+        job.tidy()
+
+    def cancel(self, token: str) -> None:
+        if job := self._jobs.get(token):
+            job.cancel()
+            self._running.discard(job)
+
+    async def drain(self, within_s: float) -> None:
+        """Take nothing new, and let what runs finish. What outlasts the time is interrupted, and has failed."""
+        self.draining = True
+        await self._until_idle(within_s)
+        for job in list(self._running):
+            interrupt = job.interrupt
+            self._ended(job, Failure(f"its service was stopped, and it did not finish within {within_s:g} s"))
+            job.cancelled = True
+            if interrupt:
+                interrupt()
+        await self._until_idle(_FAREWELL_S)
+
+    async def _until_idle(self, within_s: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within_s):
+                while self._jobs:
+                    self.changed.clear()
+                    await self.changed.wait()
+
+    def _ended(self, job: Job, outcome: Outcome) -> None:
+        if job.outcome:
+            return
+        if isinstance(outcome, Failure) and not job.cancelled:
+            at, detail = job.attempt, outcome.traceback or outcome.message
+            logger.warning('attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail)
+        job.outcome, job.interrupt = outcome, None
+        job.stopped.set()
+        self._running.discard(job)
+        self.changed.set()
+        if self._jobs.get(job.attempt.token) is not job:
+            self.tasks.spawn(job.deliver())  # It is late, and only for the history.
+
+    async def _attend(self, job: Job, first_beat_after_s: float) -> None:
+        beating = self.tasks.spawn(job.beat(first_beat_after_s))
+        try:
+            await job.stopped.wait()
+            if job.outcome:
+                await job.deliver()
+        finally:
+            beating.cancel()
+            self.forget(job)
+
+
+@contextlib.asynccontextmanager
+async def open_worker(skills: Mapping[str, Skill], concurrency: int, store: Blobs | None) -> AsyncIterator[Worker]:
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=5)) as http:
+        worker = Worker(skills, concurrency, store, http)
+        with contextlib.closing(worker.runner):
+            async with contextlib.aclosing(worker.tasks):
+                yield worker

@@ -1,0 +1,100 @@
+"""The routes that a service uses while it runs an attempt. Each takes that attempt's token, and no other."""
+
+from typing import Any
+
+from aiohttp import web
+
+from phaseline.bridge.listening import bearer
+from phaseline.bridge.messages import BadMessage, Report
+from phaseline.orchestrator.api.downloads import TAR, send_file, send_tar
+from phaseline.orchestrator.api.routing import Call, reply
+from phaseline.orchestrator.core.bodies import BlobQuery, Query, VariablesQuery
+from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound
+from phaseline.orchestrator.core.flow.scope import VariablesAt
+from phaseline.orchestrator.core.flow.scratch import Touch
+from phaseline.orchestrator.core.flow.views import file_view
+from phaseline.orchestrator.runtime.files import resolve
+from phaseline.orchestrator.runtime.remote.desks import Desk
+from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.vfs.manifest import File
+
+
+async def take_report(call: Call[Query]) -> web.Response:
+    await _desk(call)  # Before the body is read.
+    try:
+        report = Report.parse(await call.json())
+    except BadMessage as error:
+        raise Invalid(f"the message is invalid: {error}") from None
+    return reply(await call.engine.outposts.reception.receive(_token(call), report) or {})
+
+
+async def get_variables(call: Call[VariablesQuery]) -> web.Response:
+    name = call.query.name
+    standing = await (await _desk(call)).touch(Touch("all_variables") if name is None else Touch("variable", name))
+    variables = VariablesAt(standing.flow, standing.snapshot_seq)
+    return reply({each: variables[each] for each in (variables if name is None else [name]) if each in variables})
+
+
+async def get_path(call: Call[Query]) -> web.StreamResponse:
+    desk, path = await _desk(call), _path(call)
+    standing = await desk.touch(Touch("look", path))
+    tree = standing.tree
+    if file := tree.get(path):
+        return await send_file(call, file, path)
+    files = sorted(tree.walk(path), key=lambda entry: entry[0])
+    if not files and path not in ("/", standing.assignment.home):
+        raise NotFound(f"there is no file {path}")
+    if TAR in call.request.headers.get("Accept", ""):
+        return await send_tar(call, [(each.removeprefix(path).lstrip("/"), file) for each, file in files])
+    return reply({"items": [file_view(*entry) for entry in files], "nextCursor": None})
+
+
+async def put_file(call: Call[Query]) -> web.Response:
+    desk, path = await _desk(call), _path(call)
+    file = await _store_body(call, desk, path)
+    await desk.touch(Touch("put", path, file))
+    return reply(file_view(path, file))
+
+
+async def delete_path(call: Call[Query]) -> web.Response:
+    await (await _desk(call)).touch(Touch("delete", _path(call)))
+    return web.Response(status=204)
+
+
+async def put_blob(call: Call[Query]) -> web.Response:
+    file = await _store_body(call, await _desk(call), "the blob", inline=False)
+    return reply({"digest": file.digest, "size": file.size})
+
+
+async def get_blob(call: Call[BlobQuery]) -> web.StreamResponse:
+    standing, digest = await (await _desk(call)).standing(), call["digest"]
+    errand = call.engine.outposts.reception.errands.get(_token(call))
+    candidates = [
+        standing.tree.get(resolve(call.query.path)),
+        *(file for step in standing.assignment.steps.values() for file in step.files.values()),
+        errand.granted.get(digest) if errand else None,
+    ]
+    for file in candidates:
+        if file and file.digest == digest:
+            return await send_file(call, file, digest)
+    raise NotFound(f"this attempt has no file with the digest {digest}")
+
+
+async def _store_body(call: Call[Query], desk: Desk, name: str, *, inline: bool = True) -> File:
+    await desk.standing()  # Nothing is stored for an attempt that no longer counts.
+    return await call.engine.intake.store(name, call.request.content.iter_any(), inline=inline)
+
+
+def _token(call: Call[Any]) -> Token:
+    token = Token.parse(bearer(call.request))
+    if (token.flow_id, token.reference) != (call["flowId"], call["attemptId"]):
+        raise Forbidden("the token is that of another attempt")
+    return token
+
+
+async def _desk(call: Call[Any]) -> Desk:
+    return await call.engine.outposts.reception.desk(_token(call))
+
+
+def _path(call: Call[Query]) -> str:
+    return resolve("/" + call.request.match_info.get("path", ""))

@@ -1,0 +1,84 @@
+"""The files and variables of an attempt that reaches them one request at a time, from another process.
+
+What it writes and reads is recorded as it goes, so that it outlives a restart and is the same on every node.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from phaseline.bridge.outcomes import Reads, merged_reads
+from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound
+from phaseline.vfs import paths
+from phaseline.vfs.manifest import Changes, File, FolderIndex, Overlay, Tree, same_content
+
+
+class Touch(Struct, frozen=True):
+    verb: Literal["look", "put", "delete", "variable", "all_variables"]
+    name: str = ""
+    """A resolved path, or a variable's name."""
+    file: File | None = None
+
+
+class Scratch(Struct):
+    files: Changes = {}
+    folders: FolderIndex = field(default_factory=FolderIndex)
+    reads: Reads = field(default_factory=Reads)
+
+    def over(self, snapshot: Tree) -> Overlay:
+        return Overlay.sharing(snapshot, self.files, self.folders)
+
+    def apply(self, files: Changes, reads: Reads | None) -> None:
+        for path, file in files.items():
+            self.files[path] = file
+            self.folders.add(path)
+        if reads:
+            self.reads = merged_reads(self.reads, reads)
+
+    def consider(self, snapshot: Tree, touch: Touch) -> tuple[Changes, Reads | None]:
+        """What a touch adds to the files and the reads. It changes nothing."""
+        tree, path = self.over(snapshot), touch.name
+        if touch.verb == "variable":
+            return {}, None if touch.name in self.reads.vars else Reads(vars=[touch.name])
+        if touch.verb == "all_variables":
+            return {}, None if self.reads.all_vars else Reads(all_vars=True)
+        changes: Changes = {}
+        if touch.verb == "put":
+            changes = {path: touch.file}
+        elif touch.verb == "delete":
+            changes = dict.fromkeys([path] if tree.get(path) else (each for each, _ in tree.walk(path)))
+            if not changes:
+                raise NotFound(f"there is no file {path}")
+        if faults := write_faults(tree, changes):
+            raise Invalid("the files cannot be changed so", faults)
+        return changes, None if touch.verb == "put" else self._new_reads(snapshot, path)
+
+    def settle(self, snapshot: Tree, files: Changes, reads: Reads | None) -> tuple[Changes, Reads]:
+        """All that the attempt changed and read, given what came with its result."""
+        written = self.files | files
+        same = {
+            path: snapshot.observe(path) for path, file in written.items() if same_content(file, snapshot.get(path))
+        }
+        changes = {path: file for path, file in written.items() if path not in same}
+        return changes, merged_reads(self.reads, reads or Reads(), Reads(files=same))
+
+    def _new_reads(self, snapshot: Tree, path: str) -> Reads | None:
+        seen = [path, *(each for each, _ in snapshot.walk(path))]  # A listing shows digests, so it reads its files.
+        unrecorded = (each for each in seen if each not in self.files and each not in self.reads.files)
+        files = {each: snapshot.observe(each) for each in unrecorded}
+        is_listed = snapshot.is_folder(path) and path not in self.reads.listings
+        listings = {path: snapshot.listing_digest(path)} if is_listed else {}
+        return Reads(files, listings) if files or listings else None
+
+
+def write_faults(tree: Tree, changes: Changes) -> list[Fault]:
+    """Why changes that come from outside cannot be laid over a tree."""
+    merged, faults = Overlay(tree, changes), []
+    for path, file in changes.items():
+        if folder := paths.read_only_folder(path):
+            faults.append(Fault("files", f"cannot change {path}: {folder}/ is read-only"))
+        elif path == "/":
+            faults.append(Fault("files", "/ is a folder"))
+        elif file and (other := merged.obstacle(path)):
+            faults.append(Fault("files", f"{path} cannot stand beside {other}"))
+    return faults

@@ -1,0 +1,13 @@
+"""Opening a blob store that a user has named."""
+
+from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.vfs.blobs import BlobStore
+
+
+def open_blob_store(url: str) -> BlobStore:
+    blobs = BlobStore(url)
+    try:
+        blobs.check()
+    except (ImportError, ValueError, OSError) as error:
+        raise Invalid("the blob store cannot be used", [Fault("vfs", f"{url}: {error}")]) from error
+    return blobs

@@ -1,0 +1,71 @@
+"""An errand is one attempt while it is out at a service: its delivery, and the watch for its silence."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from phaseline.bridge.client import Delivery
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.messages import attempt_body
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.runtime.remote.desks import Desk, Standing
+from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.vfs.manifest import File
+
+_HEARTBEATS_PER_TIMEOUT = 4
+
+
+class Errand:
+    def __init__(self, token: Token, desk: Desk, delivery: Delivery, patience_ms: int) -> None:
+        self.token = token
+        self.desk = desk
+        self.delivery = delivery
+        self.patience_ms = patience_ms
+        self.was_heard = False
+        self.has_concluded = False
+        self.given_up = asyncio.Event()
+        self.granted: dict[str, File] = {}
+        """The files that its callees wrote, by digest, which it may fetch."""
+        self._silence: asyncio.Timeout | None = None
+
+    def heard(self) -> None:
+        self.was_heard = True
+        if self._silence and not self._silence.expired():
+            self._silence.reschedule(asyncio.get_running_loop().time() + self.patience_ms / 1000)
+
+    @asynccontextmanager
+    async def watching(self, first_patience_ms: int) -> AsyncIterator[None]:
+        """Raises `TimeoutError` once the service has been silent for too long."""
+        try:
+            async with asyncio.timeout(first_patience_ms / 1000) as self._silence:
+                yield
+        finally:
+            self._silence = None
+
+    def message(self, standing: Standing, public_url: str, limits: Limits) -> dict[str, Json]:
+        return attempt_message(self.token, standing, public_url, self.patience_ms, limits)
+
+    def blame(self, trouble: object) -> str:
+        place = f" at {self.delivery.url}" if self.delivery.url else ""
+        return f'service "{self.delivery.service.name}"{place}: {trouble}'
+
+    def silence(self, public_url: str) -> str:
+        hint = "" if self.was_heard else f"; it must be able to reach {public_url} to send heartbeats"
+        return self.blame(f"no reply and no heartbeat for {self.patience_ms} ms{hint}")
+
+
+def attempt_message(
+    token: Token, standing: Standing, public_url: str, patience_ms: int, limits: Limits
+) -> dict[str, Json]:
+    flow, url = standing.flow, public_url + token.path
+    return {
+        "token": str(token),
+        **attempt_body(standing.assignment, limits),
+        "varsUrl": f"{url}/vars",
+        "filesUrl": f"{url}/files",
+        "blobsUrl": f"{url}/blobs",
+        "callbackUrl": f"{url}/callback",
+        "heartbeatMs": max(1, patience_ms // _HEARTBEATS_PER_TIMEOUT),
+        "snapshot": {"id": flow.derive("tree")[:24], "seq": flow.files.versions.last_change(standing.snapshot_seq)},
+        "files": standing.inherited,
+    }

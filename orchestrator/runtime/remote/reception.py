@@ -1,0 +1,130 @@
+"""Taking in what services say, whichever way it comes."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from phaseline.bridge.messages import Ack, BadMessage, Report, Want, outcome_body
+from phaseline.bridge.outcomes import Ask, Call, Failure, Outcome, Success
+from phaseline.bridge.values import Json
+from phaseline.executors.tracebacks import storable
+from phaseline.orchestrator.core.errors import Conflict, Invalid, PhaselineError
+from phaseline.orchestrator.core.flow.scope import VariablesAt
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk, Standing
+from phaseline.orchestrator.runtime.remote.errands import Errand
+from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.orchestrator.runtime.remote.verification import Verifier
+from phaseline.orchestrator.runtime.subscriptions import Subscriptions
+from phaseline.vfs import paths
+from phaseline.vfs.manifest import Changes
+
+Caller = Callable[[Desk, Call], Awaitable[Success | Failure]]
+
+
+class Reception:
+    def __init__(self, flows: CommitLoop[Flow], subscriptions: Subscriptions, verifier: Verifier, call: Caller) -> None:
+        self.errands: dict[Token, Errand] = {}
+        self._flows = flows
+        self._subscriptions = subscriptions
+        self._verifier = verifier
+        self._call = call
+
+    async def desk(self, token: Token) -> Desk:
+        """Showing a token is a sign of life."""
+        if token not in self.errands:
+            await self._flows.read(token.flow_id, token.check)
+        if errand := self.errands.get(token):
+            errand.heard()
+            return errand.desk
+        if token.reference != str(token.attempt_id):
+            raise Conflict("the call has ended, and no longer counts")
+        return AttemptDesk(self._flows, token.flow_id, token.attempt_id)
+
+    async def acknowledge(self, token_text: str, report: Report) -> Ack:
+        try:
+            return Ack(status=200, body=await self.receive(Token.parse(token_text), report))
+        except PhaselineError as refusal:
+            return Ack(status=refusal.status, detail=str(refusal))
+
+    async def receive(self, token: Token, report: Report) -> Json:
+        """The body of the answer."""
+        desk = await self.desk(token)
+        try:
+            if report.is_outcome:
+                return await self._conclude(token, desk, report)
+            return await self._serve(token, desk, report)
+        except BadMessage as error:
+            raise Invalid(f"the message is invalid: {error}") from None
+
+    async def outcome_of(self, desk: Desk, report: Report) -> Outcome:
+        """Raises `BadMessage`."""
+        outcome, verify = report.outcome(), self._verifier
+        if isinstance(outcome, Failure):
+            return replace(
+                outcome, message=storable(outcome.message), traceback=outcome.traceback and storable(outcome.traceback)
+            )
+        if isinstance(outcome, Ask):
+            verify.value([outcome.key, outcome.prompt, outcome.schema], "the question")
+            return outcome
+        files: Changes = {}
+        if outcome.files:
+            with contextlib.suppress(Conflict):  # The files of a late result go nowhere, so they are not kept.
+                files = await verify.changes(outcome.files, (await desk.standing()).tree)
+        return replace(outcome, result=verify.value(outcome.result, "result"), files=files)
+
+    async def _conclude(self, token: Token, desk: Desk, report: Report) -> None:
+        try:
+            outcome = await self.outcome_of(desk, report)
+        except BadMessage as error:
+            # Its sender is done, so waiting for its silence would only hide the cause.
+            await self._deliver(token, desk, invalid_outcome(error))
+            raise
+        await self._deliver(token, desk, outcome)
+
+    async def _deliver(self, token: Token, desk: Desk, outcome: Outcome) -> None:
+        if errand := self.errands.get(token):
+            errand.has_concluded = True
+        await desk.conclude(outcome)
+
+    async def _serve(self, token: Token, desk: Desk, report: Report) -> Json:
+        standing, verify = await desk.standing(), self._verifier
+        if report.progress:
+            data = verify.value(report.progress.data, "the data")
+            self._subscriptions.publish(standing.assignment, report.progress.message, data)
+        elif report.say is not None:
+            await desk.say(verify.value(report.say, "the text"), report.number)
+        elif report.step:
+            step = report.step.step()
+            files = await verify.changes(step.files, None)
+            await desk.record_step(
+                report.step.name, replace(step, result=verify.value(step.result, "result"), files=files)
+            )
+        elif report.want:
+            return _wanted(standing, report.want)
+        elif report.call:
+            call = report.call.call()
+            files = await verify.changes(call.files, standing.tree)
+            outcome = await self._call(desk, replace(call, input=verify.value(call.input, "input"), files=files))
+            if isinstance(outcome, Success) and (errand := self.errands.get(token)):
+                errand.granted |= {file.digest: file for file in outcome.files.values() if file}
+            return outcome_body(outcome)
+        return None
+
+
+def invalid_outcome(error: BadMessage) -> Failure:
+    return Failure(f"the service's outcome is invalid: {error}", retryable=False)
+
+
+def _wanted(standing: Standing, want: Want) -> Json:
+    flow, seq = standing.flow, standing.snapshot_seq
+    tree, variables = flow.tree(seq), VariablesAt(flow, seq)
+    if want.tree and (want.since is None or want.tree == "previous"):
+        return {"files": dict(tree.walk(paths.PREVIOUS if want.tree == "previous" else "/"))}
+    if want.tree:
+        return {"files": {path: tree.get(path) for path in flow.files.versions.changed_between(want.since or 0, seq)}}
+    if want.variable is not None:
+        return {"vars": {name: variables[name] for name in [want.variable] if name in variables}}
+    return {"names": list(variables)}

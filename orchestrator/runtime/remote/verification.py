@@ -1,0 +1,68 @@
+"""What comes from another process is checked before any event holds it."""
+
+import asyncio
+import hashlib
+
+from msgspec.structs import replace
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.messages import BadMessage
+from phaseline.bridge.values import Json, NotJson, checked
+from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.core.flow.scratch import write_faults
+from phaseline.vfs import paths
+from phaseline.vfs.blobs import INLINE_BYTES, BlobStore
+from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree
+
+
+class Verifier:
+    """Each method raises `BadMessage`."""
+
+    def __init__(self, blobs: BlobStore, limits: Limits) -> None:
+        self._blobs = blobs
+        self._limits = limits
+
+    def value(self, value: Json, what: str) -> Json:
+        try:
+            return checked(value, what, self._limits)
+        except NotJson as error:
+            raise BadMessage(str(error)) from None
+
+    async def changes(self, changes: Changes, tree: Tree | None) -> Changes:
+        """Changes whose bytes are durable, and that can lie over `tree` if that is given."""
+        for path, file in changes.items():
+            self._check(path, file)
+        if faults := write_faults(tree or Snapshot(Manifest(), 0), changes):
+            raise BadMessage("; ".join(fault.message for fault in faults[:10]))
+        if stored := {file.digest: file.size for file in changes.values() if file and file.data is None}:
+            await asyncio.to_thread(self._check_stored, stored)
+        return {path: file and replace(file, activity_id=None) for path, file in changes.items()}
+
+    def _check(self, path: str, file: File | None) -> None:
+        try:
+            if paths.resolve(path) != path:
+                raise BadMessage(f"expected an absolute path in its plain form, but found {path!r}")
+        except paths.BadPath as error:
+            raise BadMessage(str(error)) from None
+        if file is None:
+            return
+        if file.size > self._limits.max_file_bytes:
+            raise BadMessage(self._limits.exceeded("max_file_bytes", path))
+        if file.link is not None:
+            raise BadMessage(f"{path} is a link, and links are not supported yet")
+        if file.data is not None and not (
+            file.size == len(file.data) <= INLINE_BYTES
+            and file.digest == "sha256:" + hashlib.sha256(file.data).hexdigest()
+        ):
+            raise BadMessage(f"the data of {path} does not have its size and digest, or is over {INLINE_BYTES} bytes")
+
+    def _check_stored(self, sizes: dict[str, int]) -> None:
+        for digest, size in sizes.items():
+            try:
+                found = self._blobs.size(digest)
+            except ValueError as error:
+                raise BadMessage(str(error)) from None
+            except OSError as error:
+                raise Unavailable(f"the blob store cannot be read: {error}") from error
+            if found != size:
+                raise BadMessage(f"the blob {digest} is not in the orchestrator's store; do both use the same --vfs?")
