@@ -4,12 +4,10 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from phaseline.orchestrator.api.problems import problem
 from phaseline.orchestrator.api.routing import Call, Endpoint, reply
 from phaseline.orchestrator.api.uploads import read_form
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.bodies import PageQuery, Query
-from phaseline.orchestrator.core.errors import PhaselineError
 from phaseline.orchestrator.core.flow.views import flow_view
 from phaseline.orchestrator.runtime.paging import page, read_cursor
 
@@ -82,13 +80,7 @@ async def answer_request(call: Call[Query]) -> web.Response:
 
 
 async def answer_requests(call: Call[Query]) -> web.Response:
-    items = [
-        {"requestId": request_id, "receipt": None, "problem": problem(outcome)}
-        if isinstance(outcome, PhaselineError)
-        else {"requestId": request_id, "receipt": outcome, "problem": None}
-        for request_id, outcome in await call.engine.inbox.respond_to_many(await call.json(), call.caller)
-    ]
-    return reply({"items": items, "nextCursor": None})
+    return reply(await call.engine.inbox.respond_to_many(await call.json(), call.caller))
 
 
 async def list_skills(call: Call[PageQuery]) -> web.Response:
@@ -105,16 +97,7 @@ async def list_skills(call: Call[PageQuery]) -> web.Response:
 
 
 async def list_services(call: Call[PageQuery]) -> web.Response:
-    after = read_cursor(call.query.cursor, str) or ""
-    gates = [gate for name, gate in sorted(call.engine.outposts.gates.items()) if name > after]
-    return reply(
-        page(
-            gates,
-            call.query.limit,
-            lambda gate: gate.service.name,
-            lambda gate: gate.service.view() | {"waiting": len(gate)},
-        )
-    )
+    return reply(call.engine.outposts.health(call.query.cursor, call.query.limit))
 
 
 async def health(call: Call[Query]) -> web.Response:

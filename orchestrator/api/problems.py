@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import PhaselineError
+from phaseline.orchestrator.core.errors import PhaselineError, problem_details
 
 logger = logging.getLogger("phaseline")
 
@@ -17,14 +17,6 @@ STREAMING = web.RequestKey("streaming", bool)
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _CODES = {400: "unreadable", 413: "too_large"}
-
-
-def problem(error: PhaselineError) -> dict[str, Json]:
-    faults = [
-        {"path": each.path, "message": each.message} | ({"line": each.line} if each.line else {})
-        for each in error.errors
-    ]
-    return _details(error.status, error.code, error.message) | ({"errors": faults} if faults else {})
 
 
 @web.middleware
@@ -38,9 +30,9 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
             f"there is no route {request.method} {request.rel_url.raw_path}" if unrouted else error.text or error.reason
         )
         kept = {name: error.headers[name] for name in ("Allow", "Content-Range") if name in error.headers}
-        return _response(_details(error.status, code, detail), kept)
+        return _response(problem_details(error.status, code, detail), kept)
     except web.RequestPayloadError as error:
-        response = _response(_details(400, "unreadable", f"the body cannot be read: {error}"), {})
+        response = _response(problem_details(400, "unreadable", f"the body cannot be read: {error}"), {})
         response.force_close()
         return response
     except (web.HTTPException, ConnectionError):
@@ -49,13 +41,9 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         if request.get(STREAMING):
             raise
         if isinstance(error, PhaselineError):
-            return _response(problem(error), _HEADERS.get(error.status, {}))
+            return _response(error.as_problem(), _HEADERS.get(error.status, {}))
         logger.exception("%s %s failed", request.method, request.rel_url.raw_path)
-        return _response(_details(500, "internal", "something went wrong in the server; its log says what"), {})
-
-
-def _details(status: int, code: str, detail: str) -> dict[str, Json]:
-    return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
+        return _response(problem_details(500, "internal", "something went wrong in the server; its log says what"), {})
 
 
 def _response(details: dict[str, Json], headers: dict[str, str]) -> web.Response:

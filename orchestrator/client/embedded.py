@@ -103,6 +103,12 @@ class EngineBackend:
     async def respond(self, request_id: str, body: Json) -> Json:
         return await self._engine.inbox.respond(request_id, body, None)
 
+    async def respond_to_many(self, body: Json) -> Json:
+        return await self._engine.inbox.respond_to_many(body, None)
+
+    async def services(self, cursor: str | None) -> Json:
+        return self._engine.outposts.health(cursor, PAGE_ITEMS)
+
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         if deliveries := self._engine.subscriptions.follow(flow_id, after_seq):
             async with aclosing(deliveries):

@@ -107,6 +107,12 @@ class _HttpBackend:
     async def respond(self, request_id: str, body: Json) -> Json:
         return await self._call("POST", ["requests", request_id], {}, _encode(body))
 
+    async def respond_to_many(self, body: Json) -> Json:
+        return await self._call("POST", ["requests"], {}, _encode(body))
+
+    async def services(self, cursor: str | None) -> Json:
+        return await self._page(["services"], cursor)
+
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         """Only the server's 204 ends this, since a stream may also end because the server is stopping."""
         while True:

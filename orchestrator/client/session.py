@@ -14,7 +14,14 @@ from phaseline.orchestrator.client.backend import Backend, all_items, as_model, 
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.sources import read_definition
 from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
-from phaseline.orchestrator.core.resources import DefinitionVersion, FlowSummary, Request
+from phaseline.orchestrator.core.resources import (
+    AnswerOutcome,
+    DefinitionVersion,
+    FlowSummary,
+    Receipt,
+    Request,
+    ServiceState,
+)
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -80,6 +87,32 @@ class Session(ABC):
     def requests(self) -> AsyncIterator[Request]:
         """The open requests of all flows, oldest first."""
         return all_items(Request, self._backend.requests)
+
+    async def respond(
+        self,
+        request_id: str,
+        decision: str,
+        *,
+        value: Any = None,
+        comment: str | None = None,
+        rollback_to: str | None = None,
+        files: Mapping[str, str] | None = None,
+    ) -> Receipt:
+        """Answer any flow's request."""
+        body = given(decision=decision, value=value, comment=comment, rollbackTo=rollback_to, files=files)
+        return as_model(Receipt, await self._backend.respond(request_id, body))
+
+    async def respond_to_service(
+        self, service: str, decision: str, *, value: Any = None, comment: str | None = None
+    ) -> list[AnswerOutcome]:
+        """Give one answer to every open escalation of a service's work."""
+        page = await self._backend.respond_to_many(
+            given(service=service, decision=decision, value=value, comment=comment)
+        )
+        return [as_model(AnswerOutcome, item) for item in page["items"]]
+
+    def services(self) -> AsyncIterator[ServiceState]:
+        return all_items(ServiceState, self._backend.services)
 
 
 def _named(files: Mapping[str, str | bytes | Path] | Iterable[StrPath]) -> list[tuple[str, bytes | Path]]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import ClassVar
+from http import HTTPStatus
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class PhaselineError(Exception):
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *map(str, self.errors)])
+
+    def as_problem(self) -> dict[str, Any]:
+        faults = [
+            {"path": each.path, "message": each.message} | ({"line": each.line} if each.line else {})
+            for each in self.errors
+        ]
+        return problem_details(self.status, self.code, self.message) | ({"errors": faults} if faults else {})
 
 
 class Invalid(PhaselineError):
@@ -94,6 +102,11 @@ class FlowFailed(PhaselineError):
     """A flow whose result was awaited has failed or was cancelled."""
 
     code = "flow_failed"
+
+
+def problem_details(status: int, code: str, detail: str) -> dict[str, Any]:
+    """As RFC 9457 has them."""
+    return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

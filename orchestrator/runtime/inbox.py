@@ -38,14 +38,15 @@ class Inbox:
     async def respond(self, request_id: str, body: object, by: str | None) -> dict[str, Json]:
         return await self._respond(request_id, bodies.AnswerBody.parse(self._intake.body(body), "the answer"), by)
 
-    async def respond_to_many(self, body: object, by: str | None) -> list[tuple[str, dict[str, Json] | PhaselineError]]:
+    async def respond_to_many(self, body: object, by: str | None) -> dict[str, Json]:
         """Each answer's receipt or refusal. One that is refused stops no other."""
 
-        async def outcome(answer: bodies.AddressedAnswerBody) -> tuple[str, dict[str, Json] | PhaselineError]:
+        async def outcome(answer: bodies.AddressedAnswerBody) -> dict[str, Json]:
             try:
-                return answer.request_id, await self._respond(answer.request_id, answer, by)
+                receipt = await self._respond(answer.request_id, answer, by)
             except PhaselineError as refusal:
-                return answer.request_id, refusal
+                return {"requestId": answer.request_id, "receipt": None, "problem": refusal.as_problem()}
+            return {"requestId": answer.request_id, "receipt": receipt, "problem": None}
 
         request = bodies.AnswersBody.parse(self._intake.body(body))
         answers = request.answers
@@ -56,7 +57,7 @@ class Inbox:
         outcomes = []
         for start in range(0, len(answers), _ANSWERS_AT_ONCE):
             outcomes += await asyncio.gather(*map(outcome, answers[start : start + _ANSWERS_AT_ONCE]))
-        return outcomes
+        return {"items": outcomes, "nextCursor": None}
 
     async def _respond(self, request_id: str, body: bodies.AnswerBody, by: str | None) -> dict[str, Json]:
         flow_id = self._find(request_id).flow_id

@@ -12,11 +12,13 @@ from phaseline.bridge.messages import BadMessage, Report
 from phaseline.bridge.outcomes import Call, Failure, Outcome, Success
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.transports import Broken, Refused
+from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Unavailable, did_you_mean
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
 from phaseline.orchestrator.core.flow.state import Execution, Flow
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.paging import page, read_cursor
 from phaseline.orchestrator.runtime.remote.calls import CallDesk, call_with_backoff
 from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk, Standing
 from phaseline.orchestrator.runtime.remote.errands import Errand
@@ -66,6 +68,13 @@ class Outposts:
             for gate in self.gates.values():
                 self._tasks.spawn(gate.run())
             yield
+
+    def health(self, cursor: str | None, limit: int) -> dict[str, Json]:
+        after = read_cursor(cursor, str) or ""
+        gates = [gate for name, gate in sorted(self.gates.items()) if name > after]
+        return page(
+            gates, limit, lambda gate: gate.service.name, lambda gate: gate.service.view() | {"waiting": len(gate)}
+        )
 
     def look_after_parked(self, flow: Flow) -> None:
         before, now = self._parked.pop(flow.id, {}), {}
