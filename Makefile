@@ -3,12 +3,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo demo-remote test lint bench lock
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	@if [ -t 0 ]; then yes=; else yes=--yes; fi; $(BIN)/phaseline demo $$yes --out demo-output
+
+demo-remote: .venv/.installed
+	@if [ -t 0 ]; then yes=; else yes=--yes; fi; $(BIN)/phaseline demo --remote $$yes --out demo-output
 
 test: .venv/.installed-dev
 	$(BIN)/pytest

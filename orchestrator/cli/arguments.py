@@ -45,6 +45,23 @@ def existing_files(paths: Sequence[Path] | None, flag: str) -> list[Path]:
     return list(paths or ())
 
 
+def read_texts(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
+    """From `PATH=LOCAL` pairs, the text of each local file by its path in the flow."""
+    texts: dict[str, str] = {}
+    for pair in pairs or ():
+        path, _, local = pair.partition("=")
+        if not (path and local):
+            raise WrongUsage(f"{flag}: expected PATH=LOCAL, such as report.md=./mine.md, but found {pair!r}")
+        if path in texts:
+            raise WrongUsage(f"{flag}: {path} is given twice")
+        try:
+            # Only UTF-8 arrives as the same bytes.
+            texts[path] = existing_files([Path(local)], flag)[0].read_bytes().decode()
+        except UnicodeDecodeError:
+            raise WrongUsage(f"{flag}: {local} is not UTF-8 text, and an answer can carry no other file") from None
+    return texts
+
+
 def check_folder(path: Path | None, flag: str) -> None:
     """Refuse a path where no folder can be, before any work is done."""
     nearest = next((each for each in (path, *path.parents) if each.exists()), None) if path else None

@@ -5,13 +5,14 @@ import ssl
 from pathlib import Path
 from typing import TextIO
 
-from phaseline.executors.registry import BadSkills, load_skills
 from phaseline.executors.service.server import CannotServe, serving_skills
 from phaseline.executors.service.worker import open_worker
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
+from phaseline.orchestrator.cli.project import skills_for
+from phaseline.orchestrator.cli.service_settings import check_secret
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.runtime.blob_store import open_blob_store
@@ -22,9 +23,14 @@ def serve_skills(settings: Settings, port: int, tls_files: tuple[Path | None, Pa
     log_to_stderr("%(asctime)s %(levelname)s %(message)s")
     if not settings.skills:
         raise WrongUsage("name the skills to run with --skills")
+    if settings.secret is not None:
+        try:
+            check_secret(settings.secret)
+        except ValueError as error:
+            raise WrongUsage(f"PHASELINE_SECRET: {error}") from None
     try:
-        run_async(_serve(load_skills(settings.skills), settings, port, _tls(*tls_files), stdout))
-    except (BadSkills, CannotServe) as error:
+        run_async(_serve(skills_for([], settings.skills), settings, port, _tls(*tls_files), stdout))
+    except CannotServe as error:
         raise Invalid(str(error).rstrip()) from None
 
 

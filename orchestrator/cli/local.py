@@ -1,9 +1,12 @@
 """Running one flow with no server."""
 
+import logging
 import secrets
 import sys
 import time
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +20,19 @@ from phaseline.orchestrator.cli.project import compile_file
 from phaseline.orchestrator.cli.questions import Questions
 from phaseline.orchestrator.cli.reports import show_what_waits
 from phaseline.orchestrator.cli.screen import Screen
+from phaseline.orchestrator.cli.service_settings import service_configs
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.cli.text import counted
-from phaseline.orchestrator.client.embedded import EngineSession
+from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.sources import DefinitionFile
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFound
-from phaseline.orchestrator.core.plan import Task
+from phaseline.orchestrator.core.admission import obstacles
+from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.resources import FlowState
-from phaseline.orchestrator.runtime.engine import Options, open_engine
+from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
+
+_CALLBACK_PORTS = range(20_000, 32_000)
+"""Below those that the system hands out."""
 
 
 @dataclass
@@ -44,11 +51,13 @@ class LocalRun:
     def __post_init__(self) -> None:
         settings = self.settings
         self._compiled = compile_file(self.file, settings.engine_limits)
+        services = service_configs(settings.services)
         self._options = Options(
-            settings.data_dir, self.skills, settings.vfs, settings.engine_limits, isolate_skills=True
+            settings.data_dir, self.skills, settings.vfs, settings.engine_limits, services, isolate_skills=True
         )
+        log_to_stderr("%(levelname)s: %(message)s")
         # The progress already shows each failed attempt, in its place.
-        log_to_stderr("%(levelname)s: %(message)s").addFilter(lambda record: not str(record.msg).startswith("attempt "))
+        logging.getLogger("phaseline.skills").disabled = True
 
     def start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
         return run_async(self._start(flow_input, files))
@@ -58,7 +67,7 @@ class LocalRun:
 
     async def _start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
         flow_id = _new_flow_id()
-        async with open_engine(replace(self._options, only_flow=flow_id)) as engine:
+        async with self._engine_for(flow_id) as engine:
             session = EngineSession(engine)
             stored = await session.submit(self._compiled.source)
             flow = await session.start(stored.definition_id, flow_input, files=files, flow_id=flow_id)
@@ -66,7 +75,7 @@ class LocalRun:
 
     async def _resume(self, flow_id: str) -> FlowState:
         await self._check_resumable(flow_id)
-        async with open_engine(replace(self._options, only_flow=flow_id)) as engine:
+        async with self._engine_for(flow_id) as engine:
             known_seq = engine.journal.store.last_seq(flow_id)
             flow = EngineSession(engine).flow(flow_id)
             state = await flow.state()
@@ -78,23 +87,34 @@ class LocalRun:
             had_ended = state.status in ("completed", "cancelled") and state.seq == known_seq
             return await self._see_through(flow, 0 if had_ended else known_seq)
 
+    @asynccontextmanager
+    async def _engine_for(self, flow_id: str) -> AsyncIterator[Engine]:
+        host, public_url = self.settings.host, self.settings.public_url
+        # A flow has the same port in each run, so that work which a service has accepted finds its way back.
+        port = _CALLBACK_PORTS[zlib.crc32(flow_id.encode()) % len(_CALLBACK_PORTS)]
+        async with open_engine(replace(self._options, only_flow=flow_id)) as engine, AsyncExitStack() as stack:
+            if public_url:
+                await stack.enter_async_context(taking_callbacks(engine, host, self.settings.port, public_url))
+            else:
+                try:
+                    await stack.enter_async_context(taking_callbacks(engine, host, port, None))
+                except Unavailable:
+                    await stack.enter_async_context(taking_callbacks(engine, host, 0, None))
+            yield engine
+
     async def _check_resumable(self, flow_id: str) -> None:
         """With an engine that looks after no flow, so that the wrong skills never get to run this one."""
         missing = NotFound(f"there is no flow {flow_id} in the data directory {self.settings.data_dir}")
         if not self.settings.data_dir.is_dir():
             raise missing
-        async with open_engine(replace(self._options, only_flow=_new_flow_id())) as engine:
+        async with open_engine(replace(self._options, services={}, only_flow=_new_flow_id())) as engine:
             if (stored := engine.journal.store.flow(flow_id)) is None:
                 raise missing
             digest = engine.definitions.find(stored.definition_id, stored.version).digest
             plan = engine.definitions.plan(digest)
         if plan.id != self._compiled.plan.id:
             raise Conflict(f'flow {flow_id} runs "{plan.id}", but {self.file.path} defines "{self._compiled.plan.id}"')
-        if faults := [
-            Fault(f'activity "{each.id}"', f'no skill "{each.work.skill_id}" is loaded')
-            for each in plan.activities
-            if isinstance(each.work, Task) and each.policy.executor == "local" and each.work.skill_id not in self.skills
-        ]:
+        if faults := obstacles(plan, self._options.abilities):
             raise Invalid(f"flow {flow_id} cannot go on", faults)
         if digest != self._compiled.digest:
             note = f"{self.file.path} has changed. This flow keeps the definition that it started with."

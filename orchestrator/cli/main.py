@@ -28,11 +28,12 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         steering.retry,
         steering.cancel,
     ],
-    "Look at flows on a server": [
+    "Look at a server and its flows": [
         inspecting.list_,
         inspecting.show,
         inspecting.watch,
         inspecting.inbox,
+        inspecting.services,
         inspecting.files,
         inspecting.history,
     ],

@@ -128,7 +128,7 @@ class Progress:
             if key in self._running:
                 self._running[key].note = note
             self._piped_line(f"{name}: {note}")
-        elif event.message is not None:
+        elif event.status == "running" and event.message is not None:
             self._line("said", (f"{name}: ", "dim"), event.message)
         elif event.status == "running":
             self._running[key] = _Running(event.time)
@@ -144,10 +144,17 @@ class Progress:
                 self._line("other", name, (" decided", "dim"))  # The event does not say whether it was approved.
             case "completed" | "reused":
                 self._line("done", name, (f" {event.status}{took}{_attempt(event)}", "dim"))
+            case "retrying" if event.data is None:
+                self._line("again", name, (" falls back to its local skill", "yellow"), cause)
+                self._traceback(event.error)
             case "retrying":
                 delay = _between(event.time, datetime.fromisoformat(event.data["retryAt"]))
                 self._line("again", name, (f" attempt {event.attempt} failed, retrying in {delay}", "yellow"), cause)
                 self._traceback(event.error)
+            case "waiting" if event.request is None:
+                self._line(
+                    "other", name, (" waits for its service", "yellow"), f": {event.message}" if event.message else ""
+                )
             case "waiting":
                 escalated = event.request and event.request.kind == "escalation"
                 self._line("waits", name, (f" {'escalated, and ' if escalated else ''}waits for a person", "dim"))

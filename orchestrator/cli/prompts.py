@@ -39,6 +39,8 @@ class Prompts:
             return await self._escalation(request)
         if request.kind == "choice":
             return await self._choice(request)
+        if request.kind == "question":
+            return await self._question(request)
         if request.value_schema is None:
             return {"decision": "approve"} if await self._approves() else await self._rejection()
         if not await self._questions.yes_or_no("Fill in the form? No rejects it."):
@@ -62,12 +64,24 @@ class Prompts:
             return await self._rejection()
         return {"decision": "approve", "value": choices[position]}
 
+    async def _question(self, request: Request) -> Answer:
+        if request.value_schema is None:
+            if not await self._approves():
+                return await self._rejection()
+            return {"decision": "approve", "value": await self._questions.text("Answer (optional):") or None}
+        if not await self._questions.yes_or_no("Answer it? No rejects it."):
+            return await self._rejection()
+        return {"decision": "approve", "value": await self._questions.form(request.value_schema)}
+
     async def _escalation(self, request: Request) -> Answer:
         meanings = [_MEANINGS.get(decision, "") for decision in request.decisions]
         decision = request.decisions[await self._questions.pick(request.decisions, meanings)]
-        if decision == "complete":
-            return {"decision": decision, "value": await self._questions.form(request.value_schema)}
-        return {"decision": decision}
+        if decision != "complete":
+            return {"decision": decision}
+        has_earlier = isinstance(request.data, dict) and "earlierResult" in request.data
+        if has_earlier and await self._questions.yes_or_no("Use its earlier result?"):
+            return {"decision": decision, "value": request.data["earlierResult"]}
+        return {"decision": decision, "value": await self._questions.form(request.value_schema)}
 
     async def _rejection(self) -> Answer:
         return {"decision": "reject", "comment": await self._questions.text("Comment (optional):") or None}

@@ -1,11 +1,12 @@
 """Flows and requests as they stand, for people to read."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from phaseline.orchestrator.cli.outline import show_value
 from phaseline.orchestrator.cli.screen import Part, Screen, status_part
 from phaseline.orchestrator.cli.text import command_line, one_line
-from phaseline.orchestrator.core.resources import ActivityState, FlowState, Request
+from phaseline.orchestrator.core.resources import ActivityState, AnswerOutcome, FlowState, Request, ServiceState
 
 _WAITS_FOR = {"answer": "an answer", "advance": "`advance`", "resume": "`resume`"}
 
@@ -50,7 +51,9 @@ def show_flow(screen: Screen, state: FlowState, respond_flags: list[str]) -> Non
 def _activity_row(activity: ActivityState) -> list[Part]:
     notes = [f"attempt {activity.attempt}"] if activity.attempt > 1 else []
     notes += [f"attempt {late.attempt} reported late (history, seq {late.seq})" for late in activity.late_results]
-    if activity.error and activity.status != "completed":
+    if activity.status == "waiting" and activity.waiting_for:
+        notes.append(activity.waiting_for)
+    elif activity.error and activity.status != "completed":
         notes.append(activity.error.message.partition("\n")[0])
     return [f"  {activity.display_name}", status_part(activity.status), "; ".join(notes)]
 
@@ -65,7 +68,9 @@ def show_request(screen: Screen, request: Request, *, indent: int = 0) -> None:
             if error["traceback"] and error["traceback"] not in tracebacks:
                 tracebacks.add(error["traceback"])
                 screen.verbatim(error["traceback"], indent=indent + 2, style="dim")
-        data = {key: value for key, value in data.items() if key != "errors"}
+        if "earlierResult" in data:
+            show_value(screen, data["earlierResult"], label="Its earlier result", indent=indent)
+        data = {key: value for key, value in data.items() if key not in ("errors", "earlierResult")}
     if isinstance(data, dict) and data.keys() <= {"results", "files", "input"}:
         data = {key: value for key, value in data.items() if value not in ({}, [])}
     if data not in (None, {}):
@@ -77,11 +82,42 @@ def show_request(screen: Screen, request: Request, *, indent: int = 0) -> None:
 
 
 def show_how_to_respond(screen: Screen, request: Request, flags: list[str], *, indent: int = 0) -> None:
+    is_escalation = request.kind == "escalation"
     if request.value_schema is not None:
-        show_value(screen, request.value_schema, label="The schema of --value", indent=indent)
-    value = "" if request.value_schema is None else " --value JSON"
+        show_value(
+            screen, request.value_schema, label=f"The schema of --value{' for complete' * is_escalation}", indent=indent
+        )
+    if request.value_schema is not None and not is_escalation:
+        value = " --value JSON"
+    else:
+        value = " [--value JSON]" if "complete" in request.decisions or request.kind == "question" else ""
     command = command_line("phaseline", "respond", *flags, request.request_id)
     screen.verbatim(f"{command} {'|'.join(request.decisions)}{value}", indent=indent, style="cyan")
+
+
+def show_outcomes(screen: Screen, service: str, outcomes: Sequence[AnswerOutcome]) -> None:
+    for each in outcomes:
+        if each.receipt:
+            screen.line(f"Recorded {each.receipt.decision} for flow {each.receipt.flow_id}")
+        elif each.problem:
+            screen.line((f"Refused for request {each.request_id}: ", "red"), each.problem.detail)
+    if not outcomes:
+        screen.line(f'The service "{service}" has no open escalation.')
+
+
+def show_services(screen: Screen, services: Sequence[ServiceState]) -> None:
+    if not services:
+        screen.line("The server has no services. `serve --service NAME=URL` gives it one.")
+        return
+    rows: list[list[Part]] = []
+    for service in services:
+        running = sum(each.in_flight for each in service.endpoints)
+        rows.append([(service.name, "bold"), status_part(service.status), f"{running:,}", f"{service.waiting:,}", ""])
+        rows += [
+            [f"  {each.url}", status_part(each.status), f"{each.in_flight:,}", "", each.last_error or ""]
+            for each in service.endpoints
+        ]
+    screen.table(["SERVICE", "STATUS", "RUNNING", "WAITING", "LAST ERROR"], rows)
 
 
 def show_what_waits(screen: Screen, state: FlowState) -> None:

@@ -15,8 +15,8 @@ Part: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
 
 _STYLES = {
-    "green": ("completed", "done", "reused"),
-    "red": ("failed",),
+    "green": ("completed", "done", "reused", "healthy"),
+    "red": ("failed", "unavailable"),
     "yellow": ("paused", "waiting", "retrying", "rolled_back", "cancelled"),
     "cyan": ("running",),
 }

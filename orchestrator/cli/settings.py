@@ -3,17 +3,19 @@
 import dataclasses
 import json
 import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.service_settings import Tables, service_tables
 from phaseline.orchestrator.core.errors import did_you_mean
 
 DEFAULT_FILE = Path("phaseline.toml")
@@ -24,6 +26,12 @@ _LIMIT_NAMES = [field.name for field in dataclasses.fields(Limits)]
 
 def _split(value: object) -> object:
     return [each for each in value.split(os.pathsep) if each] if isinstance(value, str) else value
+
+
+def _public_url(url: str | None) -> str | None:
+    if url is not None and not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#@\s]*)?", url):
+        raise ValueError("expected a URL such as http://orchestrator:8700, with no user name, password or query")
+    return url
 
 
 class Settings(BaseSettings):
@@ -38,9 +46,10 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8700, ge=0, le=65535)
     limits: dict[str, PositiveInt] = {}
-    public_url: str | None = None
-    services: dict[str, Any] = {}
+    public_url: Annotated[str | None, AfterValidator(_public_url)] = None
+    services: Annotated[Tables, NoDecode] = {}
     secret: str | None = None
+    """An executor's own. What an orchestrator sends to a service is in `services`."""
     concurrency: PositiveInt = 256
     drain_timeout: Annotated[int, BeforeValidator(parse_duration_ms)] = 30_000
 
@@ -54,22 +63,24 @@ class Settings(BaseSettings):
         return Limits(**self.limits)
 
 
-def load_settings(config: Path | None = None, **flags: object) -> Settings:
+def load_settings(config: Path | None = None, *, services: Sequence[str] | None = None, **flags: object) -> Settings:
     """A flag that is None was not given."""
     path = config or DEFAULT_FILE
+    in_file = _read(path) if config or path.exists() else {}
+    tables = service_tables(in_file.pop("services", {}), path, services or ())
     try:
         variables = EnvSettingsSource(Settings)()
     except SettingsError:
         raise WrongUsage("PHASELINE_LIMITS is not JSON; set one limit with PHASELINE_LIMITS__<NAME>") from None
-    from_file = _checked(_read(path), f"{path}: ") if config or path.exists() else {}
+    variables.pop("services", None)
     layers = [
-        _anchored(from_file, path.parent),
+        _anchored(_checked(in_file, f"{path}: "), path.parent),
         _checked(variables, "PHASELINE_"),
         _checked({name: value for name, value in flags.items() if value is not None}, "--"),
     ]
     merged = {name: value for layer in layers for name, value in layer.items()}
     merged["limits"] = {name: value for layer in layers for name, value in layer.get("limits", {}).items()}
-    return Settings.model_construct(**merged)
+    return Settings.model_construct(**merged, services=tables)
 
 
 def is_module_name(source: str) -> bool:
@@ -97,10 +108,14 @@ def _checked(layer: Mapping[str, Any], place: str) -> dict[str, Any]:
         try:
             values[name] = TypeAdapter(Settings.model_fields[name].rebuild_annotation()).validate_python(layer[name])
         except ValidationError as error:
-            faults += [([name, *map(str, each["loc"])], each["msg"].replace("Input ", "")) for each in error.errors()]
+            faults += [([name, *map(str, each["loc"])], _reason(each["msg"])) for each in error.errors()]
     if faults:
         raise WrongUsage("\n  ".join(f"{_name(place, keys)}: {message}" for keys, message in faults))
     return values
+
+
+def _reason(message: str) -> str:
+    return message.removeprefix("Input ").removeprefix("Value error, ")
 
 
 def _unknown(key: str) -> str:
@@ -109,6 +124,8 @@ def _unknown(key: str) -> str:
 
 
 def _name(place: str, keys: list[str]) -> str:
+    if place == "--":
+        return place + keys[0].replace("_", "-")
     return place + ("__".join(keys).upper() if place == "PHASELINE_" else ".".join(keys))
 
 

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 from pathlib import Path
 
@@ -42,15 +43,16 @@ class Workplace:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
-    def terminal(self, *arguments):
+    def terminal(self, *arguments, **options):
         child = pexpect.spawn(
             PHASELINE[0],
             [*PHASELINE[1:], *arguments],
             cwd=self.folder,
-            env=clean_environment(TERM="xterm", NO_COLOR="1", PYTHONIOENCODING="utf-8"),
+            env=clean_environment(TMPDIR=str(self.folder), TERM="xterm", NO_COLOR="1", PYTHONIOENCODING="utf-8"),
             encoding="utf-8",
             dimensions=(40, 80),
             timeout=30,
+            **options,
         )
         child.delaybeforesend = None
         self.children.append(child)
@@ -63,3 +65,10 @@ def here(tmp_path):
     yield workplace
     for child in workplace.children:
         child.close(force=True)
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as holder:  # Bound and not listening, so it is ours and refuses connections.
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]

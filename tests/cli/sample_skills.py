@@ -44,3 +44,15 @@ async def hang(ctx):
 async def fail_on_cue(ctx):
     await asyncio.to_thread(Path("cue").read_text)  # A FIFO, which blocks until the test writes to it.
     raise ValueError("the cue came")
+
+
+@skill("end-on-cue")
+async def end_on_cue(ctx):
+    ctx.say("waiting for the cue")
+    return [await asyncio.to_thread(Path("cue").read_text), ctx.attempt]
+
+
+@skill("curious")
+async def curious(ctx):
+    answers = [await ctx.ask("Which name?"), await ctx.ask("How many?", {"type": "integer"}), await ctx.ask("More?")]
+    return " ".join(f"{each['approved']}/{each['value']!r}/{each['comment']}" for each in answers)

@@ -3,9 +3,6 @@
 import json
 import shlex
 import signal
-import socket
-
-import pytest
 
 from support.processes import Server
 
@@ -77,13 +74,6 @@ def test_serve_refuses_faulty_and_clashing_definitions_together(here):
     refusal = here.run("serve", "--port", 0, "--definitions", "flows", code=1).stderr
     assert 'both define "same"' in refusal
     assert 'did you mean "phases"' in refusal
-
-
-@pytest.fixture
-def closed_port():
-    with socket.socket() as holder:  # Bound and not listening, so it is ours and refuses connections.
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
 
 
 def test_an_unreachable_server_is_named(here, closed_port):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.service_settings import service_configs
 from phaseline.orchestrator.cli.settings import load_settings
 
 
@@ -68,3 +69,53 @@ def test_a_limit_reaches_the_engine(here):
     limit = {"PHASELINE_LIMITS__MAX_VALUE_BYTES": "500"}
     refused = here.run("run", project, "--input", f'{{"text": "{"x" * 600}"}}', env=limit, code=1)
     assert "max_value_bytes = 500" in refused.stderr
+
+
+def test_a_service_is_put_together_from_the_file_variables_and_flags(monkeypatch):
+    config = Path("site/site.toml")
+    config.parent.mkdir()
+    config.write_text("""
+        secret = "the executor's"
+        services.Code-Build = { url = ["http://a:1", "http://b:1"], secret = "old", ca_file = "ca.pem" }
+        services.review = { url = "http://c:1", secret = "kept" }
+    """)
+    monkeypatch.setenv("PHASELINE_SERVICES__CODE_BUILD__SECRET", "007")
+    monkeypatch.setenv("PHASELINE_SERVICES__REVIEW__URL", "http://d:1")
+    monkeypatch.setenv("PHASELINE_SERVICES__BY_FLAG__SECRET", "null")
+    monkeypatch.setenv("PHASELINE_SERVICES__ONLY_HERE__URL", "http://e:1, ws://f:1")
+    flags = ["review=http://g:1", "by_flag=http://i:1", "review=ws://h:1"]
+    assert load_settings(config, services=flags).services == {
+        "Code-Build": {"url": ["http://a:1", "http://b:1"], "secret": "007", "ca_file": "site/ca.pem"},
+        "review": {"url": ["http://g:1", "ws://h:1"], "secret": "kept"},
+        "by_flag": {"url": ["http://i:1"], "secret": "null"},
+        "only-here": {"url": ["http://e:1", "ws://f:1"]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "flags", "message"),
+    [
+        ("", {}, ["http://me:hush@a:1/?x=y"], "--service: expected NAME=URL"),
+        ("", {}, ["a=a:1"], "--service a: expected a URL such as"),
+        ("", {}, ["a=http://:hush@a:1"], "--service a: a URL may hold no user name"),
+        ("", {}, ["a=ftp://a:1?key=hush"], "--service a: a URL may hold no user name"),
+        ("services = 'hush'", {}, [], "phaseline.toml: services: expected a table"),
+        ("services.a = 'hush'", {}, [], "services.a: expected a table"),
+        ("services.a.secrt = 'hush'", {}, [], 'services.a.secrt: unknown setting; did you mean "secret"'),
+        ("services.a.secret = ['hush']", {}, [], "services.a.secret: expected text"),
+        ("services.a.secret = 'hush'", {}, [], 'service "a" has no URL'),
+        ("services.a.ca_file = 'no.pem'", {}, ["a=https://a:1"], "cannot read certificates from no.pem"),
+        ("public_url = 'http://me:hush@a'", {}, [], "public_url: expected a URL such as"),
+        ("", {"SERVICES__A__SECRET": "hush\n"}, [], "PHASELINE_SERVICES__A__SECRET: a secret must be"),
+        ("", {"SERVICES__A": "hush"}, [], "PHASELINE_SERVICES__A: expected a name such as"),
+        ("", {"SERVICES": "hush"}, [], "PHASELINE_SERVICES: expected a name such as"),
+        ("[services.a-b]\n[services.a_b]", {"SERVICES__A_B__SECRET": "hush"}, [], "any of the services a-b, a_b"),
+    ],
+)
+def test_a_bad_service_is_refused_without_its_secret(monkeypatch, text, variables, flags, message):
+    Path("phaseline.toml").write_text(text)
+    for name, value in variables.items():
+        monkeypatch.setenv(f"PHASELINE_{name}", value)
+    with pytest.raises(WrongUsage, match=message) as refusal:
+        service_configs(load_settings(services=flags).services)
+    assert "hush" not in str(refusal.value)

@@ -128,3 +128,39 @@ def test_ctrl_c_at_a_prompt_prints_how_to_resume_and_gives_the_cursor_back(here)
     assert code == 130
     assert "phaseline run project --resume" in rest
     assert child.before.rfind("\x1b[?25h") >= child.before.rfind("\x1b[?25l")
+
+
+def test_questions_are_asked_in_spite_of_yes(here):
+    child = here.terminal("run", here.define({"activities": [{"activityId": "curious"}]}), "--yes")
+    talk(
+        child,
+        ("Which name?", None),
+        ("Approve? [y/n]", "y"),
+        ("Answer (optional):", "007"),
+        ("Answer it?", "y"),
+        ("value (whole number)", "few"),
+        ("is not of type", "3"),
+        ("More?", None),
+        ("Approve? [y/n]", "n"),
+        ("Comment", "enough"),
+    )
+    child.expect_exact("True/'007'/None True/3/None False/None/enough")
+    assert ending(child)[0] == 0
+
+
+def test_an_escalation_offers_the_earlier_result(here):
+    phases = [{"phaseId": "a", "activities": ["note"], "exitHumanActivityId": "gate"}]
+    activities = [{"activityId": "note", "config": {"effect": "ONCE"}}]
+    child = here.terminal("run", here.define({"phases": phases, "activities": activities, "output": "note"}))
+    talk(
+        child,
+        ("Approve? [y/n]", "n"),
+        ("Comment", "again"),
+        ("Its earlier result:", None),
+        ("Choose [1-4]", "complete"),
+        ("Use its earlier result?", "y"),
+        ("Approve? [y/n]", "y"),
+    )
+    code, rest = ending(child)
+    assert (code, "feedback: []" in rest) == (0, True)
+    assert (here.folder / "notes.log").read_text() == "ran\n"

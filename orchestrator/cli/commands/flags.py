@@ -16,6 +16,13 @@ Input = Annotated[str | None, Option("--input", metavar="JSON", help="The flow's
 InputFiles = Annotated[
     list[Path] | None, Option("--input-file", metavar="FILE", help="A file for /inputs/. Repeatable.")
 ]
+PublicUrl = Annotated[
+    str | None, Option("--public-url", metavar="URL", help="Where services call back. Default: where it listens")
+]
+Services = Annotated[
+    list[str] | None,
+    Option("--service", metavar="NAME=URL", help="A service. Repeatable; the same name again adds an endpoint."),
+]
 Skills = Annotated[list[str] | None, Option("--skills", metavar="PY", help="A file or module of skills. Repeatable.")]
 Url = Annotated[str | None, Option("--url", metavar="URL", help="The server. Default: http://127.0.0.1:8700")]
 Yes = Annotated[bool, Option("--yes", help="Approve confirmations, and advance held phases.")]

@@ -139,6 +139,19 @@ def inbox(url: Url = None, as_json: AsJson = False) -> None:
     screen.line("`phaseline show FLOW` has what there is to judge." if requests else "Nothing waits for a person.")
 
 
+def services(url: Url = None, as_json: AsJson = False) -> None:
+    """List the services, with the health of each endpoint."""
+    from phaseline.orchestrator.cli.remote import on_server, print_resources
+    from phaseline.orchestrator.cli.reports import show_services
+    from phaseline.orchestrator.cli.screen import Screen
+
+    states = on_server(url, lambda client: _collected(client.services()))
+    if as_json:
+        print_resources(states)
+    else:
+        show_services(Screen(), states)
+
+
 def files(
     flow_id: FlowId,
     path: Annotated[str, Argument(metavar="PATH", help="A folder to list, or a file to print.")] = "/",

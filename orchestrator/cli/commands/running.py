@@ -9,7 +9,16 @@ import typer
 from typer import Argument, Option
 
 from phaseline.orchestrator.cli.arguments import check_folder, existing_files, parse_input
-from phaseline.orchestrator.cli.commands.flags import AsJson, DataDir, Input, InputFiles, Skills, Yes
+from phaseline.orchestrator.cli.commands.flags import (
+    AsJson,
+    DataDir,
+    Input,
+    InputFiles,
+    PublicUrl,
+    Services,
+    Skills,
+    Yes,
+)
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
 from phaseline.orchestrator.cli.process import reserve_stdout
 from phaseline.orchestrator.cli.text import command_line, print_json
@@ -25,6 +34,8 @@ _HOW_TO_GO_ON = {
 def run(
     path: Annotated[Path, Argument(metavar="FILE", help="A definition, or the folder that holds it.")],
     skills: Skills = None,
+    services: Services = None,
+    public_url: PublicUrl = None,
     input_text: Input = None,
     input_files: InputFiles = None,
     yes: Yes = False,
@@ -44,11 +55,14 @@ def run(
     from phaseline.orchestrator.cli.screen import Screen
     from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings
 
-    settings, file = load_settings(data_dir=data_dir, skills=skills), open_definition(path)
+    settings = load_settings(data_dir=data_dir, skills=skills, services=services, public_url=public_url)
+    file = open_definition(path)
     json_stream = reserve_stdout() if as_json else None
     screen = Screen()
     local = LocalRun(file, skills_for([file], settings.skills), settings, screen, yes, out)
     flags: list[object] = [word for source in settings.skills for word in ("--skills", source)]
+    flags += [word for service in services or () for word in ("--service", service)]
+    flags += ["--public-url", public_url] if public_url else []
     flags += ["--data-dir", settings.data_dir] if data_dir or settings.data_dir != DEFAULT_DATA_DIR else []
     flags += (["--out", out] if out else []) + ["--yes"] * yes + ["--json"] * as_json
     ending = "stopped"
@@ -75,26 +89,17 @@ def demo(
         list[Path] | None, Option("--input-file", metavar="FILE", help="A SQLite schema to use, not the sample.")
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help=_OUT_HELP)] = Path("demo-output"),
+    remote: Annotated[bool, Option("--remote", help="Build and review at a service, in a second process.")] = False,
 ) -> None:
     """Turn a SQLite schema into a working API, in four phases."""
     flow_input, files = parse_input(input_text), existing_files(input_files, "--input-file")
     check_folder(out, "--out")
 
-    from tempfile import TemporaryDirectory
-
-    from phaseline.definitions.codegen import skills
-    from phaseline.executors.registry import load_skills
-    from phaseline.orchestrator.cli.local import LocalRun
-    from phaseline.orchestrator.cli.project import open_definition
+    from phaseline.orchestrator.cli.demo import run_demo
     from phaseline.orchestrator.cli.screen import Screen
-    from phaseline.orchestrator.cli.settings import load_settings
 
-    screen, file = Screen(), open_definition(Path(skills.__file__).parent)
-    with TemporaryDirectory(prefix="phaseline-demo-") as data_dir:
-        settings = load_settings(data_dir=data_dir).model_copy(update={"vfs": None})
-        state = LocalRun(file, load_skills(skills), settings, screen, yes, out, tracebacks=False).start(
-            flow_input, files
-        )
+    screen = Screen()
+    state = run_demo(screen, flow_input, files, out, yes=yes, remote=remote)
     if state.status == "completed":
         project = out / state.output["project"].lstrip("/")
         screen.verbatim(f"The generated code is in {project}, with a README. To run its API:")
@@ -105,13 +110,18 @@ def demo(
 
 
 def serve(
-    host: Annotated[str | None, Option("--host", metavar="HOST", help="A loopback address. Default: 127.0.0.1")] = None,
+    host: Annotated[
+        str | None,
+        Option("--host", metavar="HOST", help="Beyond loopback it needs PHASELINE_TOKEN. Default: 127.0.0.1"),
+    ] = None,
     port: Annotated[int | None, Option(metavar="N", help="0 picks a free one. Default: 8700")] = None,
     data_dir: DataDir = None,
     skills: Skills = None,
     definitions: Annotated[
         Path | None, Option(metavar="DIR", help="Submit the definitions here, and load a skills.py beside each.")
     ] = None,
+    services: Services = None,
+    public_url: PublicUrl = None,
     vfs: Annotated[str | None, Option(metavar="URL", help="An fsspec URL for the bytes of files.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="The settings file. Default: phaseline.toml")] = None,
 ) -> None:
@@ -120,18 +130,32 @@ def serve(
         from phaseline.orchestrator.cli.server import serve_with
         from phaseline.orchestrator.cli.settings import load_settings
 
-        serve_with(
-            load_settings(
-                config, host=host, port=port, data_dir=data_dir, skills=skills, definitions=definitions, vfs=vfs
-            )
+        settings = load_settings(
+            config,
+            host=host,
+            port=port,
+            data_dir=data_dir,
+            skills=skills,
+            definitions=definitions,
+            services=services,
+            public_url=public_url,
+            vfs=vfs,
         )
+        serve_with(settings)
 
 
 def executor(
     skills: Skills = None,
+    # Not the setting `port`, which is the server's in a file that the two share.
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8701,
-    host: Annotated[str | None, Option("--host", metavar="HOST", help="Default: 127.0.0.1")] = None,
+    host: Annotated[
+        str | None,
+        Option("--host", metavar="HOST", help="Beyond loopback it needs PHASELINE_SECRET. Default: 127.0.0.1"),
+    ] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Attempts at a time. Default: 256")] = None,
+    drain_timeout: Annotated[
+        str | None, Option(metavar="TIME", help="How long attempts may go on after a signal. Default: 30s")
+    ] = None,
     vfs: Annotated[str | None, Option(metavar="URL", help="The orchestrator's blob store, to use directly.")] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve TLS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, unless that is in the same file.")] = None,
@@ -142,6 +166,7 @@ def executor(
         from phaseline.orchestrator.cli.executor import serve_skills
         from phaseline.orchestrator.cli.settings import load_settings
 
-        serve_skills(
-            load_settings(config, skills=skills, host=host, concurrency=concurrency, vfs=vfs), port, (tls_cert, tls_key)
+        settings = load_settings(
+            config, skills=skills, host=host, concurrency=concurrency, drain_timeout=drain_timeout, vfs=vfs
         )
+        serve_skills(settings, port, (tls_cert, tls_key))

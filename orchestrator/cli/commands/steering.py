@@ -3,14 +3,18 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Argument, Option
 
-from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json
+from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json, read_texts
 from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Url
+from phaseline.orchestrator.cli.exits import Exit, WrongUsage
 from phaseline.orchestrator.cli.text import one_line
+from phaseline.orchestrator.core.errors import NotFound, did_you_mean
 
 if TYPE_CHECKING:
     from phaseline import Client, Flow, FlowState
+    from phaseline.orchestrator.core.resources import AnswerOutcome
 
 
 def submit(paths: Definitions, url: Url = None, as_json: AsJson = False) -> None:
@@ -58,31 +62,69 @@ def start(
 
 
 def respond(
-    request_id: Annotated[str, Argument(metavar="REQUEST", help="The request's id, from `inbox`.")],
-    decision: Annotated[
-        str, Argument(metavar="DECISION", help="approve or reject; for an escalation, retry, complete, skip or fail.")
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="[REQUEST] DECISION",
+            help="An id from `inbox`, then approve or reject; for an escalation, retry, complete, skip or fail.",
+        ),
     ],
+    service: Annotated[
+        str | None, Option(metavar="NAME", help="In place of REQUEST: all the open escalations of this service.")
+    ] = None,
     value: Annotated[str | None, Option(metavar="JSON", help="The choice, form or result: JSON, or @file.")] = None,
+    files: Annotated[
+        list[str] | None, Option("--file", metavar="PATH=LOCAL", help="With complete, a text file. Repeatable.")
+    ] = None,
     comment: Annotated[str | None, Option(metavar="TEXT", help="On a rejection, the feedback for the redo.")] = None,
     rollback_to: Annotated[str | None, Option(metavar="PHASE", help="Where a rejection goes back to.")] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer a request."""
+    """Answer a request, or all the escalations of a service."""
+    if len(words) != (2 if service is None else 1):
+        raise WrongUsage("expected either REQUEST DECISION, or --service NAME DECISION")
+    if service is not None and (files or rollback_to):
+        raise WrongUsage("--file and --rollback-to are for one request, so they do not go with --service")
+    parsed, texts = None if value is None else parse_json(value, "--value"), read_texts(files, "--file")
+    if service is not None:
+        raise typer.Exit(_respond_to_service(service, words[0], parsed, comment, url, as_json))
+
     from phaseline.orchestrator.cli.remote import on_server, print_resource
 
-    parsed = None if value is None else parse_json(value, "--value")
+    request_id, decision = words
     receipt = on_server(
         url,
-        # A request's id is enough for the server, so the handle need not name its flow.
-        lambda client: client.flow("").respond(
-            decision, request=request_id, value=parsed, comment=comment, rollback_to=rollback_to
+        lambda client: client.respond(
+            request_id, decision, value=parsed, comment=comment, rollback_to=rollback_to, files=texts or None
         ),
     )
     if as_json:
         print_resource(receipt)
     else:
         print(one_line(f"Recorded {receipt.decision} for flow {receipt.flow_id}"))
+
+
+def _respond_to_service(
+    service: str, decision: str, value: object, comment: str | None, url: str | None, as_json: bool
+) -> Exit:
+    from phaseline.orchestrator.cli.remote import on_server, print_resources
+    from phaseline.orchestrator.cli.reports import show_outcomes
+    from phaseline.orchestrator.cli.screen import Screen
+
+    async def answer(client: "Client") -> list["AnswerOutcome"]:
+        outcomes = await client.respond_to_service(service, decision, value=value, comment=comment)
+        # Looked up only now, since a service that has been removed may have left escalations.
+        if not outcomes and service not in (names := [each.name async for each in client.services()]):
+            raise NotFound(f'there is no service "{service}"{did_you_mean(service, names)}')
+        return outcomes
+
+    outcomes = on_server(url, answer)
+    if as_json:
+        print_resources(outcomes)
+    else:
+        show_outcomes(Screen(), service, outcomes)
+    return Exit.FAILED if any(each.problem for each in outcomes) else Exit.DONE
 
 
 def rollback(

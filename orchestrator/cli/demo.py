@@ -1,0 +1,56 @@
+"""Running the demo, in this process or with two of its phases at a service."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from phaseline.bridge.limits import Limits
+from phaseline.definitions.codegen import skills
+from phaseline.executors.registry import load_skills
+from phaseline.orchestrator.cli.demo_service import demo_service
+from phaseline.orchestrator.cli.local import LocalRun
+from phaseline.orchestrator.cli.project import compile_file, open_definition
+from phaseline.orchestrator.cli.screen import Screen
+from phaseline.orchestrator.cli.settings import Settings, load_settings
+from phaseline.orchestrator.client.sources import DefinitionFile
+from phaseline.orchestrator.core.resources import FlowState
+
+_SERVICE = "builder"
+_REMOTE_PHASES = ("phase_build", "phase_review")
+_AGENT_CONFIG = {"executorType": "remote", "targetService": _SERVICE}
+
+
+def run_demo(
+    screen: Screen, flow_input: dict[str, Any] | None, files: Sequence[Path], out: Path, *, yes: bool, remote: bool
+) -> FlowState:
+    file, limits = open_definition(Path(skills.__file__).parent), load_settings().limits
+    services = {}
+    with TemporaryDirectory(prefix="phaseline-demo-") as data_dir, ExitStack() as stack:
+        if remote:
+            service = stack.enter_context(demo_service(skills.__name__))
+            file, services = _with_remote_phases(file), {_SERVICE: {"url": service.url, "secret": service.secret}}
+            screen.line(
+                f'Build and Review run at the service "{_SERVICE}": {service.url}, process {service.process_id}'
+            )
+            screen.line(("The definition is the same, but for this on their activities:", "dim"))
+            screen.verbatim(f'"agentConfig": {json.dumps(_AGENT_CONFIG)}', indent=2, style="dim")
+            screen.line()
+        # Of the user's settings it takes only the limits, so that it touches none of their stores or services.
+        settings = Settings.model_construct(data_dir=Path(data_dir), limits=limits, services=services)
+        local = LocalRun(file, load_skills(skills), settings, screen, yes, out, tracebacks=False)
+        return local.start(flow_input, files)
+
+
+def _with_remote_phases(file: DefinitionFile) -> DefinitionFile:
+    source = compile_file(file, Limits()).source
+    entries = [
+        {"activityId": activity_id, "config": {"agentConfig": _AGENT_CONFIG}}
+        for phase in source["phases"]
+        if phase["phaseId"] in _REMOTE_PHASES
+        for activity_id in phase["activities"]
+    ]
+    return replace(file, data=json.dumps(source | {"activities": source["activities"] + entries}).encode())
