@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
 
 from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.services import FAILURES_TO_UNAVAILABLE, Endpoint, Service
@@ -68,7 +68,7 @@ class Delivery:
         except NotDelivered:
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(NotDelivered),
-                wait=wait_exponential_jitter(0.05, 0.5, jitter=0.05),
+                wait=wait_exponential(0.05, 0.5) + wait_random(0, 0.05),
                 stop=stop_after_attempt(FAILURES_TO_UNAVAILABLE * len(self.service.endpoints)),
                 reraise=True,
             )

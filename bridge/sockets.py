@@ -53,8 +53,13 @@ class SocketTransport(HttpTransport):
             del self._answers[token]
 
     async def cancel(self, token: str) -> None:
+        # A service owes no answer to what is cancelled, and a late outcome reaches the receiver without one.
+        if (answer := self._answers.get(token)) and not answer.done():
+            answer.set_result(Accepted())
         if self._opening and self._opening.done() and not self._opening.cancelled():
             await _write(self._opening.result(), {"cancel": token})
+        else:  # The attempt has outlived the socket that carried it.
+            await super().cancel(token)
 
     async def close(self) -> None:
         await self._tasks.aclose()

@@ -19,6 +19,10 @@ from phaseline.executors.service.worker import Worker
 _QUICK_S = 1.0
 """An attempt that ends within this is answered at once. A longer one is accepted, and so outlives its connection."""
 _MAX_MESSAGE_BYTES = 1024**3
+_QUIET_S = 0.5
+"""Longer than an orchestrator waits before it offers again what was turned down."""
+_MAX_QUIET_WAITS = 10
+"""Longer than its probes take to mark this service unavailable."""
 
 
 class CannotServe(Exception):
@@ -48,6 +52,7 @@ async def serving_skills(
         yield url
     finally:
         await worker.drain(drain_s)
+        await service.until_quiet()
         await asyncio.gather(*(socket.close() for socket in service.sockets))
         await runner.cleanup()
 
@@ -57,6 +62,15 @@ class _Service:
         self.sockets: set[web.WebSocketResponse] = set()
         self._worker = worker
         self._secret = secret
+        self._was_offered_work = False
+
+    async def until_quiet(self) -> None:
+        """Go on turning attempts down while they come. One that met a closing connection would count as begun."""
+        for _ in range(_MAX_QUIET_WAITS):
+            if not self._was_offered_work:
+                return
+            self._was_offered_work = False
+            await asyncio.sleep(_QUIET_S)
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -77,7 +91,7 @@ class _Service:
         return _json({"skills": list(worker.skills), "versions": versions, "capacity": worker.concurrency})
 
     async def run(self, request: web.Request) -> web.Response:
-        worker = self._worker
+        worker, self._was_offered_work = self._worker, True
         try:
             attempt = AttemptMessage.parse(await request.read())
         except BadMessage as error:
@@ -121,6 +135,7 @@ class _Service:
 
     async def _obey(self, order: Order, channel: "_SocketChannel") -> None:
         worker, attempt = self._worker, order.attempt
+        self._was_offered_work |= attempt is not None
         if order.ack:
             channel.exchanges.settle(order.ack)
         elif order.cancel:
