@@ -21,10 +21,10 @@ class ServiceConfig:
             raise ValueError("a service needs a URL")
         for url in self.urls:
             parts = urlsplit(url)
+            if "@" in url:
+                raise ValueError("a service's URL may not hold a user name or a password; give the service a secret")
             if parts.scheme not in _SCHEMES or not parts.hostname or parts.query or parts.port == 0:
-                raise ValueError(f"expected a URL such as http://host:8701 or ws://host:8701, but found {url!r}")
-            if parts.username:
-                raise ValueError(f"the URL of {parts.hostname} holds a user name; give the service a secret instead")
+                raise ValueError(f"expected a URL such as http://host:8701, but found {url.partition('?')[0]!r}")
         if self.secret is not None and not (self.secret.isascii() and self.secret.isprintable()):
             raise ValueError("a service's secret must be printable ASCII")
         if self.ca_file is not None:

@@ -5,7 +5,7 @@ may hold more than it knows, so that either side can be upgraded first.
 """
 
 import dataclasses
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
@@ -108,6 +108,30 @@ class AttemptMessage(Lenient):
         return Limits(**{name: value for name, value in self.limits.items() if name in names})
 
 
+class TaskMessage(AttemptMessage):
+    """An attempt in a queue."""
+
+    claim: bool
+    timeout_ms: int | None
+    queued_at: int
+    partition: int
+
+    def with_deadline_in(self, timeout_ms: int) -> Self:
+        return self.model_copy(update={"deadline": datetime.now(UTC) + timedelta(milliseconds=timeout_ms)})
+
+
+class Pointer(Lenient):
+    digest: str
+    url: str
+
+
+class Pointed(Lenient):
+    """Stands for a message that is too large for Kafka."""
+
+    token: str
+    pointer: Pointer
+
+
 def attempt_body(assignment: Assignment, limits: Limits) -> dict[str, Json]:
     """The part of an `AttemptMessage` that an assignment gives."""
     deadline_ms = assignment.deadline_ms
@@ -190,6 +214,8 @@ class Report(Message):
 
     token: str | None = None
     id: int | None = None
+    worker: str | None = None
+    beats: bool = False
     result: Any = None
     files: dict[str, Any] = {}
     reads: dict[str, Any] | None = None

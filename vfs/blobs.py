@@ -1,19 +1,15 @@
-"""Bytes by their SHA-256, on any fsspec URL. A blob is durable once its writer is closed, and never changes."""
+"""Bytes by their SHA-256. A blob is durable once its writer is closed, and never changes."""
 
 import contextlib
 import errno
 import hashlib
 import io
-import os
-import re
 import shutil
-import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING
 
 from phaseline.vfs.manifest import File
 
@@ -23,8 +19,6 @@ if TYPE_CHECKING:
 INLINE_BYTES = 4096
 """Files up to this size travel inside events, and so cost no sync of their own."""
 CHUNK_BYTES = 1024 * 1024
-
-_DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
 
 
 class Blobs(ABC):
@@ -44,69 +38,17 @@ class Blobs(ABC):
     def open(self, file: File) -> IO[bytes]:
         return io.BytesIO(file.data) if file.data is not None else self.open_blob(file.digest)
 
+    def put(self, data: bytes) -> str:
+        """Store bytes as a blob whatever their size, and give its digest."""
+        with BlobWriter(self, len(data), inline_bytes=-1) as writer:
+            writer.write(data)
+            return writer.store().digest
+
     def read(self, file: File) -> bytes:
         if file.data is not None:
             return file.data
         with self.open_blob(file.digest) as stream:
             return stream.read()
-
-
-class BlobStore(Blobs):
-    def __init__(self, url: str | Path) -> None:
-        self.url = url
-
-    @cached_property
-    def _location(self) -> tuple[Any, str]:
-        from fsspec import filesystem as filesystem_of
-        from fsspec.core import url_to_fs
-
-        if isinstance(self.url, Path):  # Not parsed as a URL, since a folder's name may hold "::".
-            return filesystem_of("file"), self.url.as_posix()
-        # A cached listing would hide the blobs that other processes add.
-        filesystem, root = url_to_fs(self.url, use_listings_cache=False, skip_instance_cache=True)
-        return filesystem, root.rstrip("/")
-
-    @cached_property
-    def _is_local(self) -> bool:
-        return "file" in self._location[0].protocol
-
-    def check(self) -> None:
-        """Raise now if the URL names no file system that is installed."""
-        self.spool_folder()
-
-    def spool_folder(self) -> Path | None:
-        if not self._is_local:
-            return None
-        folder = Path(self._location[1], "spool")  # On the blobs' own disk, so that adopting is a rename.
-        _make_durable_folder(folder)
-        return folder
-
-    def open_blob(self, digest: str) -> IO[bytes]:
-        try:
-            return cast(IO[bytes], self._location[0].open(self._path(digest), "rb"))
-        except FileNotFoundError:
-            raise OSError(errno.EIO, f"the blob {digest} is missing from {self.url}") from None
-
-    def size(self, digest: str) -> int | None:
-        """None if there is no such blob."""
-        try:
-            return int(self._location[0].size(self._path(digest)))
-        except FileNotFoundError:
-            return None
-
-    def adopt(self, spooled: Path, digest: str) -> None:
-        filesystem, path = self._location[0], self._path(digest)
-        if self._is_local:
-            _move_durably(spooled, Path(path))
-        elif not filesystem.exists(path):
-            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            filesystem.put_file(str(spooled), path)
-
-    def _path(self, digest: str) -> str:
-        match = _DIGEST.fullmatch(digest)
-        if match is None:
-            raise ValueError(f"expected a digest of the form sha256:<64 hex digits>, but found {digest!r}")
-        return f"{self._location[1]}/sha256/{match[1][:2]}/{match[1]}"
 
 
 class BlobWriter(io.RawIOBase):
@@ -193,28 +135,3 @@ class BlobWriter(io.RawIOBase):
             Path(self._spool.name).unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # Flushing bytes that nobody wants may fail on a full disk.
                 self._spool.close()
-
-
-def _move_durably(source: Path, target: Path) -> None:
-    if not target.exists():
-        _make_durable_folder(target.parent)
-        with source.open("rb+") as file:
-            os.fsync(file.fileno())
-        source.replace(target)
-    _sync_folder(target.parent)  # Even if it was there: whoever put it there may not have synced yet.
-
-
-def _make_durable_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_durable_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

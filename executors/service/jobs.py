@@ -20,7 +20,7 @@ from phaseline.executors.service.lines import Away, Line
 from phaseline.executors.service.relay import RelayedBlobs
 from phaseline.executors.service.snapshots import Manifests, RemoteTree, RemoteVariables
 from phaseline.vfs.blobs import Blobs
-from phaseline.vfs.manifest import Changes
+from phaseline.vfs.manifest import Changes, File
 
 logger = logging.getLogger("phaseline")
 
@@ -42,7 +42,7 @@ class Job:
         self.stopped = asyncio.Event()
         """Set once its skill has an outcome, or the attempt no longer counts."""
         self.outcome: Outcome | None = None
-        self._line = line
+        self.line = self.transfer_line = line
         self._manifests = manifests
         self._store = store
         self._tasks = tasks
@@ -54,7 +54,7 @@ class Job:
 
     @cached_property
     def blobs(self) -> Blobs:
-        return self._store or RelayedBlobs(self.attempt.blobs_url, self._line, self, self._tree.seen_at)
+        return self._store or RelayedBlobs(self.attempt.blobs_url, self.transfer_line, self, self._tree.seen_at)
 
     @cached_property
     def _tree(self) -> RemoteTree:
@@ -93,8 +93,14 @@ class Job:
     async def want(self, wanted: dict[str, Json]) -> Json:
         return await self._require({"want": wanted})
 
+    async def store(self, data: bytes) -> str:
+        """Put a message that is too large for its channel in the blob store, and give its digest."""
+        digest = await asyncio.to_thread(self.blobs.put, data)
+        await self._send_files({"": File(digest, len(data))})
+        return digest
+
     def cancel(self) -> None:
-        self.cancelled = self._line.hung_up = True
+        self.cancelled = self.line.hung_up = self.transfer_line.hung_up = True
         self.stopped.set()
         if self.interrupt:
             self.interrupt()
@@ -114,7 +120,7 @@ class Job:
     async def deliver(self) -> None:
         message = await self.last_word()
         try:
-            ack = await self._line.insist(lambda: self._line.send(message))
+            ack = await self.line.insist(lambda: self.line.send(message))
             trouble = ack.detail if ack.status not in (200, 409) else None
         except Away as error:
             trouble = str(error)
@@ -132,7 +138,7 @@ class Job:
         with contextlib.suppress(Away):
             while status == 200:
                 await asyncio.sleep(wait_s)
-                ack = await self._line.insist(lambda: self._line.send({"heartbeat": True}, max(every_s, 1)))
+                ack = await self.line.insist(lambda: self.line.send({"heartbeat": True}, max(every_s, 1)))
                 wait_s, status = every_s, ack.status
         self.cancel()
 
@@ -154,7 +160,7 @@ class Job:
             while self._outbox:
                 message = self._outbox.popleft()
                 try:
-                    await (self._require(message) if "say" in message else self._line.send(message, _PROGRESS_WITHIN_S))
+                    await (self._require(message) if "say" in message else self.line.send(message, _PROGRESS_WITHIN_S))
                 except OSError:  # Progress is only for those who watch now, so none of it waits for an orchestrator.
                     self._outbox = deque(each for each in self._outbox if "say" in each)
         except asyncio.CancelledError:
@@ -175,14 +181,14 @@ class Job:
         await self._send_files(call.files)
         await self._require({"heartbeat": True})  # Waits for the orchestrator, since a call is never sent twice.
         try:
-            outcome = Report.parse(self._body_of(await self._line.send(call_body(call), None))).outcome()
+            outcome = Report.parse(self._body_of(await self.line.send(call_body(call), None))).outcome()
         except OSError as error:
             return Failure(str(error))
         assert not isinstance(outcome, Ask)
         return outcome
 
     async def _require(self, message: dict[str, Json]) -> Json:
-        return self._body_of(await self._line.insist(lambda: self._line.send(message)))
+        return self._body_of(await self.line.insist(lambda: self.line.send(message)))
 
     def _body_of(self, ack: Ack) -> Json:
         if ack.status == 409:

@@ -61,12 +61,19 @@ class Exchanges:
 
 
 class Line:
-    def __init__(self, http: aiohttp.ClientSession, attempt: AttemptMessage, channel: Channel | None) -> None:
+    def __init__(
+        self,
+        http: aiohttp.ClientSession,
+        attempt: AttemptMessage,
+        channel: Channel | None,
+        insist_for_s: float = _INSIST_FOR_S,
+    ) -> None:
         self.hung_up = False
         """Set once the attempt no longer counts, after which nothing is tried twice."""
         self._http = http
         self._attempt = attempt
         self._channel = channel
+        self._insist_for_s = insist_for_s
 
     async def send(self, message: dict[str, Json], within_s: float | None = _ANSWER_WITHIN_S) -> Ack:
         """Raises `Away`."""
@@ -87,7 +94,7 @@ class Line:
         try:
             return await action()
         except Away:
-            for_long = stop_after_delay(_INSIST_FOR_S)
+            for_long = stop_after_delay(self._insist_for_s)
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(Away),
                 wait=wait_exponential_jitter(0.05, 1, jitter=0.1),

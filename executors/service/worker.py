@@ -6,16 +6,19 @@ import logging
 from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
+from yarl import URL
 
 from phaseline.bridge.messages import AttemptMessage
 from phaseline.bridge.outcomes import Failure, Outcome
 from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.transports import describe
 from phaseline.executors.runner import Runner
 from phaseline.executors.service.jobs import Job
 from phaseline.executors.service.lines import Channel, Line
 from phaseline.executors.service.snapshots import Manifests
 from phaseline.executors.skill import Skill
-from phaseline.vfs.blobs import Blobs
+from phaseline.vfs.manifest import File
+from phaseline.vfs.store import BlobStore
 
 logger = logging.getLogger("phaseline.skills")
 
@@ -24,14 +27,14 @@ _FAREWELL_S = 3
 
 class Worker:
     def __init__(
-        self, skills: Mapping[str, Skill], concurrency: int, store: Blobs | None, http: aiohttp.ClientSession
+        self, skills: Mapping[str, Skill], concurrency: int, store: BlobStore | None, http: aiohttp.ClientSession
     ) -> None:
         self.skills = skills
         self.concurrency = concurrency
         self.draining = False
         self.tasks = Tasks()
         self.runner = Runner(isolate=True)
-        self._store = store
+        self._store = store and store.patient()
         self._http = http
         self._manifests = Manifests()
         self._jobs: dict[str, Job] = {}
@@ -49,6 +52,20 @@ class Worker:
         self._jobs[attempt.token] = job
         self._running.add(job)
         return job
+
+    def limit_transfers(self, job: Job, within_s: float) -> None:
+        job.transfer_line = Line(self._http, job.attempt, None, within_s)
+
+    async def fetch(self, digest: str, url: str, token: str) -> bytes:
+        """A message that came as a pointer. Raises `OSError`."""
+        if self._store:
+            return await asyncio.to_thread(self._store.read, File(digest, 0))
+        try:
+            async with self._http.get(URL(url, encoded=True), headers={"Authorization": f"Bearer {token}"}) as response:
+                response.raise_for_status()
+                return await response.read()
+        except (aiohttp.ClientError, ValueError) as error:
+            raise OSError(f"cannot fetch a large message from its node: {describe(error)}") from error
 
     def start(self, job: Job) -> None:
         if skill := self.skills.get(job.attempt.skill_id):
@@ -78,6 +95,7 @@ class Worker:
         if job := self._jobs.get(token):
             job.cancel()
             self._running.discard(job)
+            self.changed.set()
 
     async def drain(self, within_s: float) -> None:
         """Take nothing new, and let what runs finish. What outlasts the time is interrupted, and has failed."""
@@ -123,7 +141,7 @@ class Worker:
 
 
 @contextlib.asynccontextmanager
-async def open_worker(skills: Mapping[str, Skill], concurrency: int, store: Blobs | None) -> AsyncIterator[Worker]:
+async def open_worker(skills: Mapping[str, Skill], concurrency: int, store: BlobStore | None) -> AsyncIterator[Worker]:
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=5)) as http:
         worker = Worker(skills, concurrency, store, http)

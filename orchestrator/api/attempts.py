@@ -1,5 +1,6 @@
 """The routes that a service uses while it runs an attempt. Each takes that attempt's token, and no other."""
 
+import hmac
 from typing import Any
 
 from aiohttp import web
@@ -15,7 +16,7 @@ from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.orchestrator.core.flow.views import file_view
 from phaseline.orchestrator.runtime.files import resolve
 from phaseline.orchestrator.runtime.remote.desks import Desk
-from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.orchestrator.runtime.remote.tokens import Token, blob_grant
 from phaseline.vfs.manifest import File
 
 
@@ -69,6 +70,10 @@ async def put_blob(call: Call[Query]) -> web.Response:
 async def get_blob(call: Call[BlobQuery]) -> web.StreamResponse:
     standing, digest = await (await _desk(call)).standing(), call["digest"]
     errand = call.engine.outposts.reception.errands.get(_token(call))
+    if grant := call.query.grant:
+        size = int(grant.partition("-")[0])
+        if hmac.compare_digest(grant, blob_grant(standing.flow, digest, size)):
+            return await send_file(call, File(digest, size), digest)
     candidates = [
         standing.tree.get(resolve(call.query.path)),
         *(file for step in standing.assignment.steps.values() for file in step.files.values()),

@@ -8,6 +8,7 @@ from phaseline.orchestrator.api.routing import Call, Endpoint, reply
 from phaseline.orchestrator.api.uploads import read_form
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.bodies import PageQuery, Query
+from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.views import flow_view
 from phaseline.orchestrator.runtime.paging import page, read_cursor
 
@@ -55,6 +56,11 @@ def act(action: str) -> Endpoint:
         return reply(await call.engine.flows.act(call["flowId"], action, await call.json()))
 
     return endpoint
+
+
+async def purge_flow(call: Call[Query]) -> web.Response:
+    await call.engine.flows.purge(call["flowId"])
+    return web.Response(status=204)
 
 
 async def get_history(call: Call[PageQuery]) -> web.Response:
@@ -105,5 +111,8 @@ async def health(call: Call[Query]) -> web.Response:
 
 
 async def readiness(call: Call[Query]) -> web.Response:
+    await call.engine.journal.catch_up()
+    if call.engine.is_starting:
+        raise Unavailable("this server is still starting")
     call.engine.journal.store.last_position()  # Refuses with 503 if the store cannot be read.
     return reply({"status": "ok"})

@@ -63,6 +63,8 @@ ROUTES = [
           "Get a flow", resources.FlowState, bodies.FlowQuery),
     *(Route("POST", f"{_FLOW}/{action}", endpoints.act(action), f"{action}Flow",
             _ACTION_SUMMARIES[action], resources.FlowState, body=body) for action, (body, _) in ACTIONS.items()),
+    Route("DELETE", _FLOW, endpoints.purge_flow, "purgeFlow",
+          "Delete a finished flow's history for good", "", statuses={204: "Purged"}),
     Route("GET", f"{_FLOW}/history", endpoints.get_history, "getHistory",
           "List a flow's events as the journal stores them", Page[resources.HistoryEntry], PageQuery),
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.bodies import Query
-from phaseline.orchestrator.core.errors import TooLarge, Unreadable
+from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.runtime.engine import Engine
 
 Q = TypeVar("Q", bound=Query)
@@ -88,4 +88,22 @@ class Route:
     """Does not need the server's token."""
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        return await self.endpoint(Call(request, self.query.parse(dict(request.query), "the query")))
+        call = Call(request, self.query.parse(dict(request.query), "the query"))
+        try:
+            if not self.public:  # So that a client sees, on any node, all that any node has acknowledged.
+                await call.engine.journal.catch_up()
+        except Unavailable as behind:
+            if self.method != "GET":
+                raise
+            return await self._read_while(behind, call)
+        return await self.endpoint(call)
+
+    async def _read_while(self, behind: Unavailable, call: Call[Any]) -> web.StreamResponse:
+        """A node that cannot catch up shows what it has, but never says that there is nothing."""
+        try:
+            response = await self.endpoint(call)
+        except (NotFound, Invalid):
+            raise behind from None
+        if response.status == 204:
+            raise behind
+        return response

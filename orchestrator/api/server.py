@@ -34,8 +34,10 @@ async def serving(
     """
     if not (token or attempts_only or await is_loopback(host)):
         raise Invalid(f"{host!r} is not a loopback address; set PHASELINE_TOKEN to serve other machines")
-    if public_url is None and engine.options.services and host in ("", "0.0.0.0", "::"):
-        raise Invalid(f"services cannot call back to {host!r}; give their way to this server as --public-url")
+    if public_url is None and engine.options.is_called_back and host in ("", "0.0.0.0", "::"):
+        raise Invalid(
+            f"services and workers cannot call back to {host!r}; give their way to this server as --public-url"
+        )
     if public_url is not None and not re.fullmatch(r"https?://[^/?#\s]+(/[^?#\s]*)?", public_url):
         raise Invalid(f"expected a public URL such as http://orchestrator:8700, but found {public_url!r}")
     app = _app(engine, ATTEMPT_ROUTES if attempts_only else ROUTES, token)

@@ -10,7 +10,7 @@ from aiohttp import web
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import EventsQuery
-from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.errors import Fault, Invalid, PhaselineError
 from phaseline.orchestrator.runtime.subscriptions import Delivery
 
 KEEP_ALIVE_S = 15.0
@@ -65,7 +65,7 @@ async def _stream(
                 head = f"id: {event_id}\nevent: {frame['type']}\n" if event_id else f"event: {frame['type']}\n"
                 await send(head.encode() + b"data: " + msgspec.json.encode(frame) + b"\n\n")
             keeping_alive.cancel()
-    except* (TimeoutError, ConnectionError, Unavailable):
+    except* (TimeoutError, ConnectionError, PhaselineError):
         if request.transport:
             request.transport.abort()
     return response

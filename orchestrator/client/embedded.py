@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from phaseline.bridge.config import ServiceConfig
+from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
 from phaseline.executors.registry import BadSkills, Source, load_skills
@@ -25,6 +26,7 @@ class Orchestrator(Session):
     `skills` takes files, module names, modules and decorated functions. `vfs` is an fsspec URL for the bytes of
     files, and `limits` sets limits by name. `services` maps a name to a URL, a list of them, or a dict with `url`,
     `secret` and `ca_file`. They call back to `callback_host` and `callback_port`, by way of `public_url` if given.
+    With `kafka`, as `HOST:PORT` or a dict of settings, it is a node of a cluster.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Orchestrator(Session):
         vfs: str | None = None,
         limits: Mapping[str, int] | None = None,
         services: Mapping[str, str | Sequence[str] | Mapping[str, Any]] | None = None,
+        kafka: str | Mapping[str, Any] | None = None,
         callback_host: str = "127.0.0.1",
         callback_port: int = 0,
         public_url: str | None = None,
@@ -42,7 +45,8 @@ class Orchestrator(Session):
         super().__init__()
         try:
             configs = {name: ServiceConfig.of(given) for name, given in (services or {}).items()}
-            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}), configs)
+            cluster = None if kafka is None else KafkaConfig.of(kafka)
+            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}), configs, cluster)
         except (BadSkills, ValueError) as error:
             raise Invalid(str(error)) from error.__cause__
         self._callbacks = callback_host, callback_port, public_url
@@ -50,14 +54,15 @@ class Orchestrator(Session):
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Backend]:
         async with open_engine(self._options) as engine, taking_callbacks(engine, *self._callbacks):
+            await engine.journal.catch_up(patiently=True)
             yield EngineBackend(engine)
 
 
 def taking_callbacks(
     engine: Engine, host: str, port: int, public_url: str | None
 ) -> AbstractAsyncContextManager[object]:
-    """Let an engine that has services, and no server, be called back."""
-    if not engine.options.services:
+    """Let an engine that has services or workers, and no server, be called back."""
+    if not engine.options.is_called_back:
         return nullcontext()
     from phaseline.orchestrator.api.server import serving
 
@@ -81,50 +86,60 @@ class EngineBackend:
         self._engine = engine
 
     async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
-        return (await self._engine.definitions.submit(source, name=name, default_id=default_id))[0]
+        return (await (await self._current()).definitions.submit(source, name=name, default_id=default_id))[0]
 
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
         uploads = [(name, await self._store(name, content)) for name, content in files]
-        return (await self._engine.flows.start(body, uploads, lambda flow: flow.id))[0]
+        return (await (await self._current()).flows.start(body, uploads, lambda flow: flow.id))[0]
 
     async def flow(self, flow_id: str, wait_s: float | None) -> Json:
-        return await self._engine.flows.get(flow_id, wait_s)
+        return await (await self._current()).flows.get(flow_id, wait_s)
 
     async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
         query = FlowsQuery.parse({"status": status})
-        return self._engine.flows.search(query.status, definition_id, cursor, PAGE_ITEMS)
+        return (await self._current()).flows.search(query.status, definition_id, cursor, PAGE_ITEMS)
 
     async def act(self, flow_id: str, action: str, body: Json) -> Json:
-        return await self._engine.flows.act(flow_id, action, body)
+        return await (await self._current()).flows.act(flow_id, action, body)
+
+    async def purge(self, flow_id: str) -> None:
+        await (await self._current()).flows.purge(flow_id)
 
     async def requests(self, cursor: str | None) -> Json:
-        return self._engine.inbox.search("open", None, None, cursor, PAGE_ITEMS)
+        return (await self._current()).inbox.search("open", None, None, cursor, PAGE_ITEMS)
 
     async def respond(self, request_id: str, body: Json) -> Json:
-        return await self._engine.inbox.respond(request_id, body, None)
+        return await (await self._current()).inbox.respond(request_id, body, None)
 
     async def respond_to_many(self, body: Json) -> Json:
-        return await self._engine.inbox.respond_to_many(body, None)
+        return await (await self._current()).inbox.respond_to_many(body, None)
 
     async def services(self, cursor: str | None) -> Json:
-        return self._engine.outposts.health(cursor, PAGE_ITEMS)
+        return (await self._current()).outposts.health(cursor, PAGE_ITEMS)
 
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
-        if deliveries := self._engine.subscriptions.follow(flow_id, after_seq):
+        if deliveries := (await self._current()).subscriptions.follow(flow_id, after_seq):
             async with aclosing(deliveries):
                 async for _, frame in deliveries:
                     yield frame
 
     async def history(self, flow_id: str, cursor: str | None) -> Json:
-        return self._engine.flows.history(flow_id, cursor, PAGE_ITEMS)
+        return (await self._current()).flows.history(flow_id, cursor, PAGE_ITEMS)
 
     async def files(self, flow_id: str, under: str, at: int | None, cursor: str | None) -> Json:
-        return await self._engine.files.search(flow_id, under, at, cursor, PAGE_ITEMS)
+        return await (await self._current()).files.search(flow_id, under, at, cursor, PAGE_ITEMS)
 
     async def chunks(self, flow_id: str, path: str, at: int | None) -> AsyncGenerator[bytes, None]:
-        async with aclosing(self._engine.files.chunks(await self._engine.files.find(flow_id, path, at))) as chunks:
+        async with aclosing(
+            self._engine.files.chunks(await (await self._current()).files.find(flow_id, path, at))
+        ) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    async def _current(self) -> Engine:
+        """So that a caller sees all that any node has acknowledged."""
+        await self._engine.journal.catch_up()
+        return self._engine
 
     async def _store(self, name: str, content: bytes | Path) -> File:
         if isinstance(content, bytes):

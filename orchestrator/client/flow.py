@@ -98,6 +98,10 @@ class Flow:
         """Restore files and variables to the latest start of a phase, by default the current one, and run it again."""
         return await self._act("rollback", toPhase=to_phase, feedback=feedback)
 
+    async def purge(self) -> None:
+        """Delete a finished flow's history for good. Its id cannot be used again."""
+        await self._backend.purge(self.id)
+
     async def files(self, under: str = "/", *, at: int | None = None) -> list[FileInfo]:
         """The files below a folder, now or just after the event `at`."""
         return [file async for file in all_items(FileInfo, partial(self._backend.files, self.id, under, at))]

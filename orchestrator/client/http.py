@@ -29,7 +29,9 @@ _SILENCE_S = 90
 _RECONNECT_FOR_S = 60
 
 _REFUSALS = {
-    each.code: each for each in vars(errors).values() if isinstance(each, type) and issubclass(each, PhaselineError)
+    each.code: each
+    for each in vars(errors).values()
+    if isinstance(each, type) and issubclass(each, PhaselineError) and "code" in vars(each)
 }
 _SERVERS_TO_JUDGE = Limits(max_json_depth=400, max_value_bytes=2**62)
 
@@ -100,6 +102,9 @@ class _HttpBackend:
 
     async def act(self, flow_id: str, action: str, body: Json) -> Json:
         return await self._call("POST", ["flows", flow_id, action], {}, _encode(body))
+
+    async def purge(self, flow_id: str) -> None:
+        (await self._send("DELETE", ["flows", flow_id], {})).release()
 
     async def requests(self, cursor: str | None) -> Json:
         return await self._page(["requests"], cursor)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from phaseline.bridge.names import name_fault
 from phaseline.orchestrator.core.errors import Fault, did_you_mean
 from phaseline.orchestrator.core.plan import Activity, Human, Plan, Task
 
@@ -13,6 +14,7 @@ class Abilities:
 
     skills: Collection[str]
     services: Collection[str] = ()
+    queues: bool = False
 
 
 def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
@@ -44,8 +46,10 @@ def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[st
             did_you_mean(policy.service or "", abilities.services) or f"; add one with --service {policy.service}=URL"
         )
         yield f'there is no service "{policy.service}"{hint}'
-    if policy.executor == "queue":
+    if policy.executor == "queue" and not abilities.queues:
         yield "executorType queue needs Kafka, and this engine runs in embedded mode"
+    elif policy.executor == "queue" and (fault := name_fault(policy.service or "")):
+        yield f"the queue's name {fault}"
 
 
 def _not_built(feature: str) -> str:

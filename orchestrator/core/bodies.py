@@ -157,3 +157,4 @@ class VariablesQuery(Query):
 
 class BlobQuery(Query):
     path: str = Field("/", description="Where the attempt sees the file")
+    grant: str | None = Field(None, pattern=r"^[0-9]{1,12}-[0-9a-f]+$", description="From a pointer")

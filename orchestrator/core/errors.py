@@ -84,6 +84,10 @@ class NotFound(PhaselineError):
     status = 404
 
 
+class Purged(NotFound):
+    """There was such a flow, and there never will be again."""
+
+
 class Conflict(PhaselineError):
     """The flow or request is not in a state that allows this."""
 

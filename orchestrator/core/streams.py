@@ -18,8 +18,8 @@ class Summary(Record, frozen=True):
 
     status: str = ""
     phase_id: str = ""
-    busy: bool = False
-    """Work is in flight, which someone must look after if its runner is gone."""
+    runners: list[str] = []
+    """The processes that have its work in hand. An empty name stands for whichever looks after the stream."""
     due_ms: int | None = None
     """When its earliest timer fires."""
 

@@ -28,6 +28,8 @@ class EmbeddedJournal:
             raise Unavailable(f"the journal {path} cannot be opened: {error}") from error
         self.store = Store(path)
         self.position = self.store.last_position()
+        self.outage: str | None = None
+        self.failure: asyncio.Future[str] = asyncio.Future()
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="phaseline-journal")
         self._listeners: list[Callable[[Sequence[Commit]], None]] = []
@@ -47,6 +49,18 @@ class EmbeddedJournal:
 
     def listen(self, listener: Callable[[Sequence[Commit]], None]) -> None:
         self._listeners.append(listener)
+
+    def on_outage(self, listener: Callable[[Unavailable], None]) -> None:
+        """There is none: an append that fails says so at once."""
+
+    async def catch_up(self, *, patiently: bool = False) -> None:
+        """The store is the journal itself, and never behind."""
+
+    def next_offsets(self) -> list[int]:
+        return [self.store.last_position() + 1]
+
+    def position_of(self, offsets: Sequence[int]) -> int:
+        return offsets[0]
 
     async def aclose(self) -> None:
         while self._flushing:

@@ -2,7 +2,8 @@
 
 CREATE TABLE streams (
     key INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE
+    id TEXT NOT NULL UNIQUE,
+    purged INTEGER NOT NULL DEFAULT 0  -- 1 after its purge's commit; in a replica, 2 after the marker
 );
 
 CREATE TABLE commits (
@@ -11,9 +12,34 @@ CREATE TABLE commits (
     last_seq INTEGER NOT NULL,
     commit_id TEXT NOT NULL,
     format INTEGER NOT NULL,
+    -- In a replica, where Kafka has it. Positions differ between nodes, and these do not.
+    part INTEGER,
+    record_offset INTEGER,
+    record_key BLOB,
     body BLOB NOT NULL
 );
 CREATE UNIQUE INDEX commits_by_stream ON commits (stream, last_seq);
+CREATE INDEX commits_by_offset ON commits (part, record_offset) WHERE part IS NOT NULL;
+
+CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+-- What only a replica needs.
+
+CREATE TABLE offsets (
+    part INTEGER PRIMARY KEY,
+    next_offset INTEGER NOT NULL,
+    last_key BLOB NOT NULL
+);
+
+-- Records that are in Kafka but not in `commits`, being ignored or purged. A purge needs their keys.
+CREATE TABLE loose_records (record_key BLOB PRIMARY KEY, stream_id TEXT NOT NULL) WITHOUT ROWID;
+CREATE INDEX loose_records_by_stream ON loose_records (stream_id);
+
+-- Commits whose body could not be read, with the digest of one that is still to be fetched.
+CREATE TABLE unread (stream_id TEXT NOT NULL, position INTEGER PRIMARY KEY, digest TEXT);
+
+-- Purged streams whose marker or tombstones have not all been read yet.
+CREATE TABLE purges (stream_id TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- Everything below can be rebuilt from the commits.
 
@@ -28,9 +54,11 @@ CREATE TABLE snapshots (
 -- The streams that have work in flight or a timer. One that waits only for people has no row.
 CREATE TABLE attention (
     stream INTEGER PRIMARY KEY,
-    busy INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    runners TEXT,  -- a JSON list, or null for none
     due_ms INTEGER
 );
+CREATE INDEX attention_by_runners ON attention (runners, part) WHERE runners IS NOT NULL;
 CREATE INDEX attention_by_due ON attention (due_ms) WHERE due_ms IS NOT NULL;
 
 CREATE TABLE definitions (

@@ -1,5 +1,6 @@
 """Reading the SQLite store. Every read goes through an index and is bounded, so it runs on the event loop."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.journal.commits import Body, decode_body
-from phaseline.orchestrator.journal.writer import Snapshot
+from phaseline.orchestrator.journal.writer import KEY, LAST_POSITION, Snapshot
 
-_COMMITS = "SELECT position, id, commit_id, last_seq, format, body FROM commits JOIN streams ON stream = key"
+_COMMITS = """SELECT position, coalesce(part, 0), coalesce(record_offset, position),
+                     id, commit_id, last_seq, format, body
+              FROM commits JOIN streams ON stream = key"""
 _ATTENTION = "attention CROSS JOIN streams ON stream = key"
 _PAGE_ROWS = 256
 _PAGE_BYTES = 1024 * 1024
@@ -20,6 +23,9 @@ class Stored(NamedTuple):
     """A commit as it is stored."""
 
     position: int
+    partition: int
+    offset: int
+    """With `partition`, its place on every node. An embedded journal has one partition, of positions."""
     stream_id: str
     commit_id: str
     last_seq: int
@@ -30,6 +36,18 @@ class Stored(NamedTuple):
         """The `seq` of its first event, and its body."""
         body = decode_body(self.data, self.format, self.stream_id)
         return self.last_seq - len(body.events) + 1, body
+
+
+class Duty(NamedTuple):
+    """The streams that a process looks after: by default, all."""
+
+    partitions: frozenset[int] | None = None
+    only: str | None = None
+
+    @property
+    def conditions(self) -> list[tuple[str, object]]:
+        partitions = None if self.partitions is None else json.dumps(list(self.partitions))
+        return [("part IN (SELECT value FROM json_each(?))", partitions), (f"stream = {KEY}", self.only)]
 
 
 class DefinitionRow(NamedTuple):
@@ -93,7 +111,18 @@ class Store:
     # Commits
 
     def last_position(self) -> int:
-        return self._rows("SELECT max(position) FROM commits")[0][0] or 0
+        return int(self._rows(LAST_POSITION)[0][0])
+
+    def offsets(self) -> dict[int, tuple[int, bytes]]:
+        """For each partition that a replica has read from, the next offset and the key of the record before it."""
+        return {row[0]: row[1:] for row in self._rows("SELECT * FROM offsets")}
+
+    def first_position_from(self, partition: int, offset: int) -> int | None:
+        sql = "SELECT position FROM commits WHERE part = ? AND record_offset >= ? ORDER BY record_offset LIMIT 1"
+        return next((row[0] for row in self._rows(sql, partition, offset)), None)
+
+    def is_purged(self, stream_id: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM streams WHERE id = ? AND purged", stream_id))
 
     def last_seq(self, stream_id: str) -> int:
         rows = self._rows(
@@ -123,12 +152,17 @@ class Store:
 
     # Due work
 
-    def busy_streams(self, only: str | None) -> list[str]:
-        where, values = _where(("busy = ?", True), ("id = ?", only))
+    def busy_streams(self, duty: Duty, runners: Sequence[str] | None = None) -> list[str]:
+        """Those with work in hand, or in the hands of just these runners."""
+        where, values = _where(("runners > ?", ""), ("runners = ?", runners and json.dumps(runners)), *duty.conditions)
         return [row[0] for row in self._rows(f"SELECT id FROM {_ATTENTION} {where}", *values)]
 
-    def earliest_timers(self, only: str | None, limit: int) -> list[tuple[str, int]]:
-        where, values = _where(("due_ms >= ?", 0), ("id = ?", only))
+    def runner_sets(self, duty: Duty) -> list[list[str]]:
+        where, values = _where(("runners > ?", ""), *duty.conditions)
+        return [json.loads(row[0]) for row in self._rows(f"SELECT DISTINCT runners FROM attention {where}", *values)]
+
+    def earliest_timers(self, duty: Duty, limit: int) -> list[tuple[str, int]]:
+        where, values = _where(("due_ms >= ?", 0), *duty.conditions)
         return self._rows(f"SELECT id, due_ms FROM {_ATTENTION} {where} ORDER BY due_ms LIMIT ?", *values, limit)
 
     # Definitions

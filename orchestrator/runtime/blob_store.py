@@ -1,7 +1,7 @@
 """Opening a blob store that a user has named."""
 
 from phaseline.orchestrator.core.errors import Fault, Invalid
-from phaseline.vfs.blobs import BlobStore
+from phaseline.vfs.store import BlobStore
 
 
 def open_blob_store(url: str) -> BlobStore:

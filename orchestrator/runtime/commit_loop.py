@@ -3,20 +3,21 @@
 - A stream has one commit in flight. Inputs that arrive meanwhile share the next.
 - Deciding changes the stream's private state. Nobody learns anything from that state, be it a reply or a
   refusal, until the commit is durable; if the append fails, the state is dropped and loaded again.
-- A stream with nothing in flight is kept only in a small cache.
+- In a cluster others append too. A stream follows their commits, and one that loses a race decides again.
+- A stream with nothing in flight here is kept only in a small cache.
 """
 
 import asyncio
 import logging
 import random
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from phaseline.orchestrator.core.errors import NotFound, PhaselineError, Unavailable
+from phaseline.orchestrator.core.errors import NotFound, PhaselineError, Purged, Unavailable
 from phaseline.orchestrator.core.streams import Kind, State, Summary
 from phaseline.orchestrator.journal.commits import Body, Commit, Damaged
 from phaseline.orchestrator.journal.port import Journal, Stale
@@ -55,17 +56,23 @@ class _Stream(Generic[State]):
     summary: Summary = field(default_factory=Summary)
     inbox: list[_Input] = field(default_factory=list)
     occupied: bool = False
+    in_flight: list[_Input] = field(default_factory=list)
+    in_flight_id: str | None = None
+    behind: bool = False
+    """Another process has appended to it."""
+    pinned: bool = False
 
 
 class CommitLoop(Generic[State]):
     """Runs the streams of one kind.
 
-    `on_durable` is given each durable state, with the first `seq` that this process has just added.
+    `on_durable` is given each durable state, with the first `seq` that this process has just added, and says
+    whether the stream should stay in memory.
     `on_bug` is given a command that nobody waits for and whose decision raised.
     """
 
     def __init__(self, kind: Kind[State], journal: Journal, clock: Clock) -> None:
-        self.on_durable: Callable[[State, int], None] = lambda state, first_new_seq: None
+        self.on_durable: Callable[[State, int], bool] = lambda state, first_new_seq: False
         self.on_bug: Callable[[str, object, Exception], None] = lambda stream_id, command, error: None
         self._kind = kind
         self._journal = journal
@@ -74,11 +81,17 @@ class CommitLoop(Generic[State]):
         self._active: dict[str, _Stream[State]] = {}
         self._idle: OrderedDict[str, _Stream[State]] = OrderedDict()
         self._closed = False
+        journal.listen(self._on_commits)
+        journal.on_outage(self._on_outage)
 
     def ask(self, stream_id: str, command: object, reply: Callable[[State, list[Any]], Reply]) -> asyncio.Future[Reply]:
         """Decide a command. `reply` sees the state and the events that it led to, and must keep neither."""
         future: asyncio.Future[Reply] = self._loop.create_future()
-        self._deliver(stream_id, [_Input(command, reply, future)])
+        stream = self._active.get(stream_id)
+        if self._journal.outage and (command is not None or (stream and stream.occupied)):
+            future.set_exception(Unavailable(self._journal.outage))
+        else:
+            self._deliver(stream_id, [_Input(command, reply, future)])
         return future
 
     def read(self, stream_id: str, view: Callable[[State], Reply]) -> asyncio.Future[Reply]:
@@ -88,14 +101,33 @@ class CommitLoop(Generic[State]):
         """Decide a command that nobody waits for, however long the store takes to recover."""
         self._deliver(stream_id, [_Input(command)])
 
+    def look_again(self) -> None:
+        """Have `on_durable` see every stream that it keeps in memory."""
+        for stream_id in list(self._active):
+            self.tell(stream_id, None)
+
     async def close(self) -> None:
         """Take no more inputs, and store those already taken."""
         self._closed = True
-        while waiting := [stream for stream in self._active.values() if stream.occupied]:
+        while (waiting := [stream for stream in self._active.values() if stream.occupied]) and not self._journal.outage:
             settled = [self._loop.create_future() for _ in waiting]
             for stream, future in zip(waiting, settled, strict=True):
                 stream.inbox.append(_Input(None, None, future))
             await asyncio.gather(*settled, return_exceptions=True)
+
+    def _on_commits(self, commits: Sequence[Commit]) -> None:
+        for commit in commits:
+            stream = self._active.get(commit.stream_id) or self._idle.get(commit.stream_id)
+            if stream and commit.commit_id != stream.in_flight_id and not stream.behind:
+                stream.behind = True
+                if stream.id in self._active:
+                    self._loop.call_soon(self.tell, stream.id, None)
+
+    def _on_outage(self, error: Unavailable) -> None:
+        for stream in self._active.values():
+            for each in stream.in_flight + stream.inbox:
+                if each.future and not each.future.done():
+                    each.future.set_exception(error)
 
     def _deliver(self, stream_id: str, inputs: list[_Input]) -> None:
         try:
@@ -113,7 +145,15 @@ class CommitLoop(Generic[State]):
     def _work(self, stream: _Stream[State]) -> None:
         stream.occupied = True
         while stream.inbox:
-            inputs, stream.inbox = stream.inbox, []
+            # Whoever has been refused, or has gone away, no longer wants the command.
+            inputs, stream.inbox = [each for each in stream.inbox if not (each.future and each.future.done())], []
+            try:
+                if stream.behind:
+                    self._follow(stream)
+            except PhaselineError as error:
+                del self._active[stream.id]
+                self._turn_away(stream.id, inputs, error)
+                return
             now_ms = self._clock.now_ms()
             events = self._decide(stream, inputs, now_ms)
             if events is None:
@@ -123,7 +163,7 @@ class CommitLoop(Generic[State]):
                 return
             self._finish(stream, inputs, stream.seq + 1)
         stream.occupied = False
-        if not stream.summary.busy:
+        if not stream.pinned:
             self._set_aside(stream)
 
     def _decide(self, stream: _Stream[State], inputs: list[_Input], now_ms: int) -> list[Any] | None:
@@ -153,7 +193,7 @@ class CommitLoop(Generic[State]):
         commit = Commit(stream.id, f"{_commit_ids.getrandbits(64):016x}", stream.head, stream.seq + len(events), body)
 
         def appended(outcome: asyncio.Future[None]) -> None:
-            error = outcome.exception()
+            error, stream.in_flight = outcome.exception(), []
             if isinstance(error, Stale):
                 self._start_over(stream, inputs)
             elif error:
@@ -165,6 +205,7 @@ class CommitLoop(Generic[State]):
                 self._finish(stream, inputs, commit.first_seq)
                 self._work(stream)
 
+        stream.in_flight, stream.in_flight_id = inputs, commit.commit_id
         self._journal.append(commit).add_done_callback(appended)
 
     def _finish(self, stream: _Stream[State], inputs: list[_Input], first_new_seq: int) -> None:
@@ -176,7 +217,7 @@ class CommitLoop(Generic[State]):
             else:
                 each.future.set_result(each.result)
         try:
-            self.on_durable(stream.state, first_new_seq)
+            stream.pinned = self.on_durable(stream.state, first_new_seq)
         except Exception as bug:
             logger.exception("acting on %s failed", stream.id)
             self.on_bug(stream.id, None, bug)
@@ -219,6 +260,13 @@ class CommitLoop(Generic[State]):
                 stream = _Stream(stream_id, state, snapshot.seq, snapshot.commit_id, snapshot.seq)
             except msgspec.DecodeError:
                 logger.warning("the snapshot of %s cannot be read, so its events are replayed", stream_id)
+        self._follow(stream)
+        return stream
+
+    def _follow(self, stream: _Stream[State]) -> None:
+        """Apply the stored commits that the state does not have yet."""
+        store, stream_id, seq_before = self._journal.store, stream.id, stream.seq
+        stream.behind = False
         for stored in store.commits_of(stream_id, stream.seq):
             first_seq, body = stored.decode()
             if first_seq != stream.seq + 1:
@@ -229,6 +277,7 @@ class CommitLoop(Generic[State]):
             except Exception as error:
                 raise Damaged(f"the events of {stream_id} cannot be replayed: {error!r}") from error
             stream.seq, stream.head = stored.last_seq, stored.commit_id
+        if stream.seq == seq_before and store.is_purged(stream_id):
+            raise Purged(f"flow {stream_id} was purged")
         if stream.seq:
             stream.summary = self._kind.summarize(stream.state)
-        return stream

@@ -4,11 +4,10 @@ That one comparison starts attempts, interrupts them and, after a crash, finds t
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from phaseline.orchestrator.core.flow import commands
-from phaseline.orchestrator.core.flow.assignments import service_of
-from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.state import Execution, Flow
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.local import LocalAttempts
 
@@ -16,27 +15,57 @@ if TYPE_CHECKING:
     from phaseline.orchestrator.runtime.remote.outposts import Outposts
 
 
+class Membership:
+    """A process's place among those that share its journal. This one is alone, so every earlier runner is gone."""
+
+    runner = ""
+    owned: frozenset[int] | None = None
+
+    def owns(self, flow_id: str) -> bool:
+        return True
+
+    def is_gone(self, runner: str) -> bool:
+        return True
+
+
+class QueueKeeper(Protocol):
+    def look_after(self, flow: Flow, executions: list[Execution], first_new_seq: int) -> bool: ...
+
+
 class Dispatcher:
-    def __init__(self, flows: CommitLoop[Flow], local: LocalAttempts, outposts: Callable[[], "Outposts"]) -> None:
+    def __init__(
+        self, flows: CommitLoop[Flow], local: LocalAttempts, outposts: Callable[[], "Outposts"], membership: Membership
+    ) -> None:
+        self.queues: QueueKeeper | None = None
         self._flows = flows
         self._local = local
         self._outposts = outposts
+        self._membership = membership
         self._give_up: dict[str, dict[int, Callable[[], None]]] = {}
         self._with_parked: set[str] = set()
         self._closed = False
 
-    def reconcile(self, flow: Flow, first_new_seq: int) -> None:
-        """An attempt is started only by the process whose commit began it: one with an id from `first_new_seq` on."""
+    def reconcile(self, flow: Flow, first_new_seq: int) -> bool:
+        """Whether this process has any of the flow's work in hand.
+
+        An attempt is started only by the process whose commit began it: one with an id from `first_new_seq` on.
+        """
         if self._closed:
-            return
+            return False
         known = self._give_up.setdefault(flow.id, {})
         for attempt_id in known.keys() - flow.attempts.keys():
             known.pop(attempt_id)()
-        lost = []
+        lost, queued = [], []
         for attempt_id in sorted(flow.attempts.keys() - known.keys()):
             execution, is_new = flow.visit.executions[flow.attempts[attempt_id]], attempt_id >= first_new_seq
-            if service := service_of(flow, execution):
-                known[attempt_id] = self._outposts().run(flow, execution, service, is_new=is_new)
+            policy = flow.plan.activity[execution.activity_id].policy
+            executor = "local" if execution.fell_back else policy.executor
+            if executor == "queue":
+                queued.append(execution)
+            elif not (is_new or self._was_left(flow, execution)):
+                continue
+            elif executor == "remote":
+                known[attempt_id] = self._outposts().run(flow, execution, policy.service or "", is_new=is_new)
             elif is_new:
                 known[attempt_id] = self._local.run(flow, execution)
             else:
@@ -45,9 +74,22 @@ class Dispatcher:
             del self._give_up[flow.id]
         if lost:
             self._flows.tell(flow.id, commands.Lose(lost))
-        if flow.queues["parked"] or flow.id in self._with_parked:
-            self._outposts().look_after_parked(flow)
-            (self._with_parked.add if flow.queues["parked"] else self._with_parked.discard)(flow.id)
+        watches_queued = self.queues is not None and self.queues.look_after(flow, queued, first_new_seq)
+        return self._look_after_parked(flow) or watches_queued or bool(known)
 
     def close(self) -> None:
         self._closed = True
+
+    def _was_left(self, flow: Flow, execution: Execution) -> bool:
+        membership = self._membership
+        return execution.runner == membership.runner or (
+            membership.owns(flow.id) and membership.is_gone(execution.runner)
+        )
+
+    def _look_after_parked(self, flow: Flow) -> bool:
+        """Only the owner does, since nodes may disagree about a service's health."""
+        parked = flow.queues["parked"] if flow.queues["parked"] and self._membership.owns(flow.id) else {}
+        if parked or flow.id in self._with_parked:
+            self._outposts().look_after_parked(flow, parked)
+            (self._with_parked.add if parked else self._with_parked.discard)(flow.id)
+        return bool(parked)

@@ -13,22 +13,24 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from phaseline.bridge.config import ServiceConfig
+from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.tasks import Tasks
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.core.admission import Abilities
-from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.flow import decide
 from phaseline.orchestrator.core.flow.commands import Abort
 from phaseline.orchestrator.core.streams import Tick
 from phaseline.orchestrator.journal.embedded import EmbeddedJournal
 from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.journal.store import Duty
 from phaseline.orchestrator.runtime.blob_store import open_blob_store
 from phaseline.orchestrator.runtime.clock import Clock, WallClock
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.definitions import Definitions
-from phaseline.orchestrator.runtime.dispatcher import Dispatcher
+from phaseline.orchestrator.runtime.dispatcher import Dispatcher, Membership
 from phaseline.orchestrator.runtime.files import PublishedFiles
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.inbox import Inbox
@@ -36,7 +38,7 @@ from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.local import LocalAttempts
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
-from phaseline.vfs.blobs import BlobStore
+from phaseline.vfs.store import BlobStore
 
 if TYPE_CHECKING:
     from phaseline.orchestrator.runtime.remote.outposts import Outposts
@@ -51,6 +53,8 @@ class Options:
     limits: Limits = field(default_factory=Limits)
     services: Mapping[str, ServiceConfig] = field(default_factory=dict)
     """With any, the engine must be served over HTTP, for them to call back."""
+    kafka: KafkaConfig | None = None
+    """Makes the engine a node of a cluster. It too must be served, for workers that have no blob store."""
     clock: Clock = field(default_factory=WallClock)
     isolate_skills: bool = False
     """Run `async def` skills on an event loop apart from the engine's."""
@@ -58,19 +62,26 @@ class Options:
     """Look after this flow alone, and leave the others in the data directory as they are."""
 
     @property
+    def is_called_back(self) -> bool:
+        return bool(self.services or self.kafka)
+
+    @property
     def abilities(self) -> Abilities:
-        return Abilities(self.skills, self.services)
+        return Abilities(self.skills, self.services, queues=self.kafka is not None)
 
 
 class Engine:
-    def __init__(self, journal: Journal, blobs: BlobStore, options: Options) -> None:
+    def __init__(self, journal: Journal, blobs: BlobStore, options: Options, membership: Membership) -> None:
         clock, store = options.clock, journal.store
         self.options = options
         self.journal = journal
+        self.is_starting = False
+        """Set by a server that listens before it has all that it was started with."""
+        self._membership = membership
         self.intake = Intake(blobs, options.limits)
         self.definitions = Definitions(journal, clock, options.limits)
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
-        self.streams = CommitLoop(decide.Flows(self.definitions.plan), journal, clock)
+        self.streams = CommitLoop(decide.Flows(self.definitions.plan, membership.runner), journal, clock)
         self.flows = Flows(
             self.streams, store, self.definitions, self.subscriptions, self.intake, options.abilities, clock
         )
@@ -83,13 +94,13 @@ class Engine:
             self.subscriptions,
             options.skills,
             runner,
-            blobs,
+            blobs.patient(),
             options.limits,
             lambda *call: self.outposts.call(*call),
         )
-        self._dispatcher = Dispatcher(self.streams, self._local, lambda: self.outposts)
-        self._timers = Timers(journal, clock, self._tick, options.only_flow)
-        self.streams.on_durable = self._dispatcher.reconcile
+        self.dispatcher = Dispatcher(self.streams, self._local, lambda: self.outposts, membership)
+        self._timers = Timers(journal, clock, self._tick, lambda: self.duty)
+        self.streams.on_durable = self.dispatcher.reconcile
         self.streams.on_bug = self._abort
 
     @cached_property
@@ -97,7 +108,9 @@ class Engine:
         """Loaded on first use, so that an engine without services does not pay for an HTTP client."""
         from phaseline.orchestrator.runtime.remote.outposts import Outposts
 
-        return Outposts(self.options.services, self.streams, self.subscriptions, self._blobs, self.options.limits)
+        return Outposts(
+            self.options.services, self.streams, self.subscriptions, self.journal, self._blobs, self.options.limits
+        )
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -109,12 +122,22 @@ class Engine:
             if self.options.services:
                 await stack.enter_async_context(self.outposts.connected())
             tasks = await stack.enter_async_context(contextlib.aclosing(Tasks()))
-            stack.callback(self._dispatcher.close)
-            # Before any timer: an attempt that was lost must not be taken for one that timed out.
-            for flow_id in self.journal.store.busy_streams(self.options.only_flow):
-                self.streams.tell(flow_id, None)
+            stack.callback(self.dispatcher.close)
+            self.take_up()
             tasks.spawn(self._timers.run())
             yield
+
+    @property
+    def duty(self) -> Duty:
+        return Duty(self._membership.owned, self.options.only_flow)
+
+    def take_up(self) -> None:
+        """Look at the flows that this process has come to own, and let go of the others."""
+        self.streams.look_again()
+        # Before any timer: an attempt that was lost must not be taken for one that timed out.
+        for flow_id in self.journal.store.busy_streams(self.duty):
+            self.streams.tell(flow_id, None)
+        self._timers.look_again()
 
     def _tick(self, flow_id: str) -> asyncio.Future[None]:
         return self.streams.ask(flow_id, Tick(), lambda flow, events: None)
@@ -126,15 +149,31 @@ class Engine:
 
 @contextlib.asynccontextmanager
 async def open_engine(options: Options) -> AsyncIterator[Engine]:
-    """An engine in embedded mode, which holds its data directory against every other."""
-    blobs = open_blob_store(options.vfs) if options.vfs else BlobStore((options.data_dir / "blobs").resolve())
-    with _locked(options.data_dir):
+    """An engine, which holds its data directory against every other."""
+    folder, (mine, other) = options.data_dir, ("replica.db", "journal.db")[:: 1 if options.kafka else -1]
+    if options.kafka and not options.vfs:
+        raise Invalid("a cluster's nodes must share a blob store; name one with --vfs, such as s3://BUCKET")
+    if (folder / other).exists():
+        mode = "embedded mode" if options.kafka else "a cluster"
+        raise Invalid(f"{folder} holds {other}, of {mode}; use another data directory")
+    blobs = (
+        await asyncio.to_thread(open_blob_store, options.vfs)
+        if options.vfs
+        else BlobStore((folder / "blobs").resolve())
+    )
+    with _locked(folder):
         # Files that were half written when the last process died.
-        shutil.rmtree(options.data_dir / "blobs" / "spool", ignore_errors=True)
-        async with contextlib.aclosing(EmbeddedJournal(options.data_dir / "journal.db")) as journal:
-            engine = Engine(journal, blobs, options)
-            async with engine.running():
+        shutil.rmtree(folder / "blobs" / "spool", ignore_errors=True)
+        if options.kafka:
+            from phaseline.orchestrator.runtime.cluster.node import open_node
+
+            async with open_node(options.kafka, folder / mine, blobs, options) as engine:
                 yield engine
+        else:
+            async with contextlib.aclosing(EmbeddedJournal(folder / mine)) as journal:
+                engine = Engine(journal, blobs, options, Membership())
+                async with engine.running():
+                    yield engine
 
 
 @contextlib.contextmanager

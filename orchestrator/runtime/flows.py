@@ -12,7 +12,7 @@ import msgspec
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.admission import Abilities, obstacles
-from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.errors import Conflict, Invalid, Purged
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.decide import expect_started
 from phaseline.orchestrator.core.flow.state import Flow
@@ -86,7 +86,13 @@ class Flows:
         )
         # Ids that rise with time land side by side in the store's indexes.
         flow_id = request.flow_id or f"{self._clock.now_ms():011x}{secrets.token_hex(5)}"
-        return await self._streams.ask(flow_id, command, lambda flow, events: (view(flow), bool(events)))
+        try:
+            return await self._streams.ask(flow_id, command, lambda flow, events: (view(flow), bool(events)))
+        except Purged:
+            raise Conflict(f"flow {flow_id} was purged, and its id cannot be used again") from None
+
+    async def purge(self, flow_id: str) -> None:
+        await self._streams.ask(flow_id, commands.Purge(), lambda flow, events: None)
 
     async def act(self, flow_id: str, action: str, body: object) -> dict[str, Json]:
         shape, command = ACTIONS[action]

@@ -94,6 +94,7 @@ class _Attempt:
         self._id = execution.attempt_id
         self._snapshot_seq = execution.snapshot_seq
         self._reported = False
+        self._said = 0
 
     def snapshot(self) -> Tree:
         return self._flow.tree(self._snapshot_seq)
@@ -105,7 +106,7 @@ class _Attempt:
         self._local.on_loop(self._publish, message, data)
 
     def say(self, text: str) -> None:
-        self._local.on_loop(self._local.flows.tell, self._flow.id, commands.Say(self._id, text))
+        self._local.on_loop(self._say, text)
 
     async def record_step(self, name: str, step: Step) -> None:
         await self._local.await_on_loop(self._record_step(name, step))
@@ -137,6 +138,10 @@ class _Attempt:
 
     async def _call(self, call: Call) -> Success | Failure:
         return await self._local.call(self._desk(), call)
+
+    def _say(self, text: str) -> None:
+        self._said += 1
+        self._local.flows.tell(self._flow.id, commands.Say(self._id, text, self._said))
 
     def _desk(self) -> Desk:
         return AttemptDesk(self._local.flows, self._flow.id, self._id)

@@ -8,7 +8,7 @@ is not stored, is queued, and that queue is bounded.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ from phaseline.orchestrator.journal.commits import Commit, Damaged
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.journal.store import FlowRow, Stored
 from phaseline.orchestrator.runtime.clock import Clock
+from phaseline.orchestrator.runtime.cursors import Cursor
 
 logger = logging.getLogger("phaseline")
 
@@ -47,6 +48,8 @@ class Watcher:
 
 class Subscriptions:
     def __init__(self, journal: Journal, plans: Plans, clock: Clock) -> None:
+        self.relay: Callable[[Frame], None] | None = None
+        """Passes progress on to the other nodes."""
         self._journal = journal
         self._store = journal.store
         self._plans = plans
@@ -57,19 +60,29 @@ class Subscriptions:
 
     def publish(self, at: Assignment, message: str, data: Json) -> None:
         """Pass an attempt's progress on to whoever is following now."""
-        flow_id = at.flow_id
-        watchers = [each for key in (flow_id, _ALL) for each in self._watchers.get(key, ()) if each.every_commit]
-        if not watchers:
+        if self.relay is None and at.flow_id not in self._watchers and _ALL not in self._watchers:
             return
-        status, time = self.flow_row(flow_id).status, timestamp(self._clock.now_ms())
-        step = step_frame(at.activity_id, at.phase_id, at.index, at.attempt, "progress") | {
+        row, time = self._store.flow(at.flow_id), timestamp(self._clock.now_ms())
+        frame = {
+            "type": "flow_step",
+            "flowId": at.flow_id,
+            "seq": None,
+            "time": time,
+            "flowStatus": row.status if row else "running",
+        }
+        frame |= step_frame(at.activity_id, at.phase_id, at.index, at.attempt, "progress") | {
             "message": message,
             "data": data,
         }
-        frame = {"type": step["type"], "flowId": flow_id, "seq": None, "time": time, "flowStatus": status} | step
-        for watcher in watchers:
-            watcher.progress.append((self._journal.position, frame))
-            watcher.woken.set()
+        self.deliver(frame)
+        if self.relay:
+            self.relay(frame)
+
+    def deliver(self, frame: Frame) -> None:
+        for watcher in [each for key in (frame["flowId"], _ALL) for each in self._watchers.get(key, ())]:
+            if watcher.every_commit:
+                watcher.progress.append((self._journal.position, frame))
+                watcher.woken.set()
 
     def follow(self, flow_id: str, after_seq: int) -> AsyncGenerator[Delivery, None] | None:
         """A flow's frames until it has finished, or None if it has and none is left."""
@@ -85,13 +98,9 @@ class Subscriptions:
 
     def follow_all(self, cursor: str | None) -> tuple[str, AsyncGenerator[Delivery, None]]:
         """The frames of all flows after a cursor, by default from now on; and that cursor."""
-        last_position = self._store.last_position()
-        cursor = cursor or f"{last_position + 1}-0"
-        position, _, seq = cursor.partition("-")
-        numeric = all(part.isascii() and part.isdigit() and len(part) < 19 for part in (position, seq))
-        if not numeric or int(position) > last_position + 1:
-            raise Invalid("the cursor is invalid", [Fault("after", f'"{cursor}" is not an id that this server sent')])
-        return cursor, self._follow_all(int(position), int(seq))
+        ends = self._journal.next_offsets()
+        start = Cursor.parse(cursor, ends) if cursor else Cursor([(end, 0) for end in ends])
+        return str(start), self._follow_all(start)
 
     @contextmanager
     def watching(self, flow_id: str, *, every_commit: bool) -> Iterator[Watcher]:
@@ -138,8 +147,8 @@ class Subscriptions:
                 if not watcher.progress:
                     await self.sleep(watcher)
 
-    async def _follow_all(self, position: int, after_seq: int) -> AsyncGenerator[Delivery, None]:
-        """From the frames past `after_seq` of the commit at `position` on."""
+    async def _follow_all(self, cursor: Cursor) -> AsyncGenerator[Delivery, None]:
+        position = self._journal.position_of([offset for offset, _ in cursor.places])
         with self.watching(_ALL, every_commit=True) as watcher:
             while True:
                 heard = self._journal.position
@@ -147,9 +156,9 @@ class Subscriptions:
                     for delivery in watcher.progress_before(stored.position):
                         yield delivery
                     for frame in self._readable_frames(stored):
-                        if stored.position > position or frame["seq"] > after_seq:
-                            yield f"{stored.position}-{frame['seq']}", frame
-                    position, after_seq = stored.position + 1, 0
+                        if cursor.passes(stored.partition, stored.offset, frame["seq"]):
+                            yield str(cursor), frame
+                    position = stored.position + 1
                     await asyncio.sleep(0)
                 for delivery in watcher.progress_before(heard + 1):
                     yield delivery

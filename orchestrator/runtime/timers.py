@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.journal.commits import Commit
 from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.journal.store import Duty
 from phaseline.orchestrator.runtime.clock import Clock
 
 logger = logging.getLogger("phaseline")
@@ -18,9 +19,9 @@ _TRY_AGAIN_MS = 1000
 
 class Timers:
     def __init__(
-        self, journal: Journal, clock: Clock, tick: Callable[[str], Awaitable[object]], only: str | None
+        self, journal: Journal, clock: Clock, tick: Callable[[str], Awaitable[object]], duty: Callable[[], Duty]
     ) -> None:
-        self._only = only
+        self._duty = duty
         self._store = journal.store
         self._clock = clock
         self._tick = tick
@@ -28,6 +29,9 @@ class Timers:
         self._sleeping_until_ms: float = math.inf
         self._failed_until_ms: dict[str, int] = {}
         journal.listen(self._on_commits)
+
+    def look_again(self) -> None:
+        self._wake.set()
 
     async def run(self) -> None:
         while True:
@@ -54,7 +58,7 @@ class Timers:
         # A stream whose tick failed is passed over for a while, so that it holds up no other.
         failed = self._failed_until_ms = {each: ms for each, ms in self._failed_until_ms.items() if ms > now_ms}
         timers = {
-            each: failed.get(each, ms) for each, ms in self._store.earliest_timers(self._only, _BATCH + len(failed))
+            each: failed.get(each, ms) for each, ms in self._store.earliest_timers(self._duty(), _BATCH + len(failed))
         }
         due = [stream_id for stream_id, due_ms in timers.items() if due_ms <= now_ms]
         outcomes = await asyncio.gather(*map(self._tick, due), return_exceptions=True)

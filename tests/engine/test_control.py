@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from phaseline import Conflict, FlowFailed, NotFound
+from phaseline.orchestrator.journal.store import Duty
 from support.rig import human, phase, statuses, task
 
 
@@ -68,7 +69,7 @@ async def test_p15_cancel_works_in_every_waiting_state(rig, way, held):
         await flow.pause()
     cancelled = await flow.cancel()
     assert (cancelled.status, cancelled.requests) == ("cancelled", [])
-    assert rig.engine.journal.store.earliest_timers(None, 1) == []
+    assert rig.engine.journal.store.earliest_timers(Duty(), 1) == []
     rig.clock.advance(10**6)
     flow = await rig.restart(flow)
     assert await flow.cancel() == cancelled

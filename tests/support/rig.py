@@ -34,13 +34,13 @@ def statuses(parts):
 
 
 class Rig:
-    def __init__(self, folder):
+    def __init__(self, folder, **options):
         self.folder = folder
         self.clock = ManualClock()
         self.calls = defaultdict(list)
         """The context of each attempt, by activity."""
         self.skills = {}
-        self.options = {}
+        self.options = options
         self.engine = None
         self._callback_port = 0
         self._latches = defaultdict(asyncio.Event)
@@ -97,6 +97,8 @@ class Rig:
             options = Options(self.folder / "data", self.skills, clock=self.clock, **self.options)
             self.engine = await self._exit.enter_async_context(open_engine(options))
             await self._exit.enter_async_context(taking_callbacks(self.engine, "127.0.0.1", self._callback_port, None))
+            await self.engine.journal.catch_up(patiently=True)
+            await until(lambda: self.engine.duty.partitions != frozenset())
             self.session = EngineSession(self.engine)
         return self.session
 

@@ -5,9 +5,9 @@ import posixpath
 import pytest
 from fsspec.tests import abstract
 
-from phaseline.vfs.blobs import BlobStore
 from phaseline.vfs.filesystem import WorkspaceFileSystem
 from phaseline.vfs.manifest import Manifest, Snapshot
+from phaseline.vfs.store import BlobStore
 from phaseline.vfs.workspace import Workspace
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phaseline.vfs import paths
-from phaseline.vfs.blobs import BlobStore
 from phaseline.vfs.files import Files
 from phaseline.vfs.filesystem import WorkspaceFileSystem
 from phaseline.vfs.manifest import File, Manifest, Snapshot
+from phaseline.vfs.store import BlobStore
 from phaseline.vfs.workspace import Workspace
 
 

@@ -28,16 +28,16 @@ def open_activity(flow: Flow, activity: Activity) -> list[Event]:
         return fail(flow, execution, str(error))
 
 
-def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int) -> list[Event]:
+def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int, runner: str) -> list[Event]:
     """Choose how an execution that is ready goes on."""
     activity = flow.plan.activity[execution.activity_id]
     if isinstance(activity.work, Human):
         return people.ask(flow, execution, activity.work, phases, now_ms)
     if activity.effect == "ONCE" and not execution.permitted and _has_begun(flow, execution):
         return people.escalate(flow, execution, "has started before, and runs again only if a person says so", phases)
-    timeout_ms = activity.policy.timeout_ms
-    deadline_ms = None if timeout_ms is None else now_ms + timeout_ms
-    return [events.AttemptStarted(deadline_ms, **step(flow, execution, next_attempt=True))]
+    timeout_ms, is_queued = activity.policy.timeout_ms, activity.policy.executor == "queue" and not execution.fell_back
+    deadline_ms = None if timeout_ms is None or is_queued else now_ms + timeout_ms
+    return [events.AttemptStarted(deadline_ms, runner, **step(flow, execution, next_attempt=True))]
 
 
 def after_fault(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int) -> list[Event]:

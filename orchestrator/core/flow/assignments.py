@@ -26,8 +26,3 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         steps=dict(execution.steps),
         answers=dict(execution.answers),
     )
-
-
-def service_of(flow: Flow, execution: Execution) -> str | None:
-    """The service that runs an execution's attempt, or None for this process."""
-    return None if execution.fell_back else flow.plan.activity[execution.activity_id].policy.service

@@ -72,6 +72,17 @@ def accept(flow: Flow, command: commands.Accept, now_ms: int) -> list[Event]:
     return [events.AttemptAccepted(command.endpoint, **step(flow, execution))]
 
 
+def claim(flow: Flow, command: commands.Claim, now_ms: int) -> list[Event]:
+    execution = expect_counting(flow, command.attempt_id)
+    if execution.endpoint == command.worker:
+        return []
+    if not flow.is_queued(execution):
+        raise Conflict(f"attempt {command.attempt_id} of flow {flow.id} was taken by another")
+    timeout_ms = flow.plan.activity[execution.activity_id].policy.timeout_ms
+    runner, deadline_ms = command.worker if command.beats else "", timeout_ms and now_ms + timeout_ms
+    return [events.AttemptAccepted(command.worker, runner, deadline_ms, **step(flow, execution))]
+
+
 def fail(flow: Flow, command: commands.Fail, now_ms: int) -> list[Event]:
     execution = flow.execution_of(command.attempt_id)
     return [events.AttemptFailed(command.failure, command.cause, **step(flow, execution))] if execution else []

@@ -44,6 +44,10 @@ class RetryFlow(Command, frozen=True):
     pass
 
 
+class Purge(Command, frozen=True):
+    pass
+
+
 class Rollback(Command, frozen=True):
     to_phase_id: str | None = None
     feedback: str | None = None
@@ -81,6 +85,15 @@ class Access(Command, frozen=True):
 class Accept(Command, frozen=True):
     attempt_id: int
     endpoint: str
+
+
+class Claim(Command, frozen=True):
+    """A worker has taken a task from its queue. The first claim wins."""
+
+    attempt_id: int
+    worker: str
+    beats: bool
+    """It tells the cluster that it is alive, so its silence means that the attempt is lost."""
 
 
 class Fail(Command, frozen=True):

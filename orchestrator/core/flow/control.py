@@ -1,7 +1,7 @@
 """An operator's commands. Asking for what already holds changes nothing."""
 
 from phaseline.bridge.values import digest_of
-from phaseline.orchestrator.core.errors import Conflict
+from phaseline.orchestrator.core.errors import Conflict, Purged
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.events import Detour, Event
 from phaseline.orchestrator.core.flow.phases import PhaseManager
@@ -15,6 +15,8 @@ def start(flow: Flow, command: commands.Start, now_ms: int) -> list[Event]:
             command.definition_id, command.version, command.digest, command.salt, command.input, command.files
         )
         return [planned, events.FlowStarted()]
+    if flow.purged:
+        raise Purged(f"flow {flow.id} was purged")
     first_files = {path: file.digest for path, file in flow.tree(1).walk("/")}
     for part, same in (
         ("definition", command.definition_id == flow.definition_id),
@@ -76,6 +78,12 @@ def rollback(flow: Flow, command: commands.Rollback, now_ms: int) -> list[Event]
     if flow.detour not in (None, detour):
         raise Conflict(f"flow {flow.id} is already rolling back, and waits for an attempt that it may not cancel")
     return [] if flow.detour else [events.RollbackBegan(detour)]
+
+
+def purge(flow: Flow, command: commands.Purge, now_ms: int) -> list[Event]:
+    if not flow.ending:
+        raise Conflict(f"expected flow {flow.id} to have finished, but it is {flow.status}; cancel it first")
+    return [events.FlowPurged()]
 
 
 def abort(flow: Flow, command: commands.Abort, now_ms: int) -> list[Event]:

@@ -28,6 +28,8 @@ _HANDLERS: dict[type, Callable[[Flow, Any, int], list[Event]]] = {
     commands.Cancel: control.cancel,
     commands.RetryFlow: control.retry,
     commands.Rollback: control.rollback,
+    commands.Purge: control.purge,
+    commands.Claim: attempts.claim,
     commands.Abort: control.abort,
     commands.Respond: answers.respond,
     commands.Report: attempts.report,
@@ -53,8 +55,9 @@ class Flows:
     namespace = ""
     snapshot_format = 1
 
-    def __init__(self, plans: Plans) -> None:
+    def __init__(self, plans: Plans, runner: str = "") -> None:
         self._plans = plans
+        self._runner = runner
 
     def blank(self, stream_id: str) -> Flow:
         return Flow(stream_id)
@@ -74,7 +77,7 @@ class Flows:
             if len(flow.branch) > branch_limit and not (flow.stopping or flow.ending):
                 move = _give_up(f"the flow passed {_MAX_IDLE_VISITS:,} phases in a row without running anything")
             else:
-                move = _next_move(flow, now_ms)
+                move = _next_move(flow, now_ms, self._runner)
         return decided
 
     def evolve(self, flow: Flow, event: Event, time_ms: int) -> None:
@@ -82,12 +85,10 @@ class Flows:
 
     def summarize(self, flow: Flow) -> Summary:
         phase_id = flow.visit.phase_id if flow.has_visit else ""
-        return Summary(
-            flow.status,
-            phase_id,
-            bool(flow.attempts or flow.queues["parked"]),
-            min(flow.timers.values()) if flow.timers else None,
-        )
+        runners = {flow.visit.executions[key].runner for key in flow.attempts.values()}
+        if flow.queues["parked"]:
+            runners.add("")
+        return Summary(flow.status, phase_id, sorted(runners), min(flow.timers.values()) if flow.timers else None)
 
     def thaw(self, snapshot: bytes) -> Flow:
         flow = msgspec.json.decode(snapshot, type=Flow)
@@ -96,11 +97,11 @@ class Flows:
 
 
 def expect_started(flow: Flow) -> None:
-    if not flow.seq:
+    if not flow.seq or flow.purged:
         raise NotFound(f"there is no flow {flow.id}")
 
 
-def _next_move(flow: Flow, now_ms: int) -> list[Event]:
+def _next_move(flow: Flow, now_ms: int, runner: str) -> list[Event]:
     if flow.ending:
         return []
     phases = PhaseManager(flow, now_ms)
@@ -117,7 +118,7 @@ def _next_move(flow: Flow, now_ms: int) -> list[Event]:
     for activity_id in flow.unblocked:
         return activities.open_activity(flow, flow.plan.activity[activity_id])
     if execution := flow.first("ready"):
-        return activities.start(flow, execution, phases, now_ms)
+        return activities.start(flow, execution, phases, now_ms, runner)
     move = phases.on_activity_settled()
     if move or flow.attempts or flow.timers or flow.queues["parked"] or flow.needs_person:
         return move

@@ -32,7 +32,7 @@ def _may_finish(flow: Flow, execution: Execution) -> bool:
         return False
     if flow.stopping:
         return flow.stopping.status == "failed"
-    return flow.plan.activity[execution.activity_id].effect == "ONCE"
+    return flow.plan.activity[execution.activity_id].effect == "ONCE" and not flow.is_queued(execution)
 
 
 def _stop(flow: Flow, execution: Execution) -> Event:

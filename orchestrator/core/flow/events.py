@@ -113,6 +113,10 @@ class FlowEnded(Event, frozen=True, tag="flow_ended"):
     error: Error | None = None
 
 
+class FlowPurged(Event, frozen=True, tag="flow_purged"):
+    """Everything stored of the flow is deleted, this event included, and its id is never used again."""
+
+
 class RollbackBegan(Event, frozen=True, tag="rollback_began"):
     """The flow will go back once what is in flight has drained."""
 
@@ -213,12 +217,19 @@ class AttemptStarted(StepEvent, frozen=True, tag="attempt_started"):
     """Its `seq` is the attempt's id, which fences everything that the attempt reports."""
 
     deadline_ms: int | None = None
+    runner: str = ""
+    """In a cluster, the process that runs it or sends it on."""
 
 
 class AttemptAccepted(StepEvent, frozen=True, tag="attempt_accepted"):
-    """A service has taken it on, so it outlives this process."""
+    """A service or a worker has taken it on, so it outlives the process that sent it."""
 
     endpoint: str
+    """A service's URL, or a worker's name."""
+    runner: str | None = None
+    """For a task from a queue, who has it in hand from now on."""
+    deadline_ms: int | None = None
+    """The timeout of a task from a queue starts now."""
 
 
 class AttemptTouched(StepEvent, frozen=True, tag="attempt_touched"):
@@ -305,6 +316,7 @@ FlowEvent: TypeAlias = (
     | FlowRetried
     | FlowStopping
     | FlowEnded
+    | FlowPurged
     | RollbackBegan
     | PhaseRolledBack
     | PhaseStarted

@@ -57,6 +57,7 @@ class Execution(Struct, omit_defaults=True):
     input: Json | UnsetType = UNSET
     attempt: int = 0
     attempt_id: int = 0
+    runner: str = ""
     endpoint: str | None = None
     """Where its attempt was accepted."""
     scratch: Scratch | None = None
@@ -149,6 +150,7 @@ class Flow(Struct, dict=True):
     stopping: FlowStopping | None = None
     detour: Detour | None = None
     ending: Ending | None = None
+    purged: bool = False
     output: Json = None
     error: Error | None = None
 
@@ -226,6 +228,11 @@ class Flow(Struct, dict=True):
         """The execution of an attempt, if that attempt counts."""
         key = self.attempts.get(attempt_id)
         return None if key is None else self.visit.executions[key]
+
+    def is_queued(self, execution: Execution) -> bool:
+        """Whether its attempt is in a queue, with no worker known to have it."""
+        is_task = self.plan.activity[execution.activity_id].policy.executor == "queue" and not execution.fell_back
+        return is_task and execution.stage == "running" and execution.endpoint is None
 
     def place_of(self, execution: Execution) -> str:
         """What an execution has in common with those that it replaces after a rollback."""

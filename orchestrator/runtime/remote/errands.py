@@ -21,6 +21,7 @@ class Errand:
         self.desk = desk
         self.delivery = delivery
         self.patience_ms = patience_ms
+        self.is_adopted = False
         self.was_heard = False
         self.has_concluded = False
         self.given_up = asyncio.Event()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any
 
 from phaseline.bridge.client import Bridge, Delivery, NoRoom
@@ -17,6 +17,7 @@ from phaseline.orchestrator.core.errors import Unavailable, did_you_mean
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
 from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.paging import page, read_cursor
 from phaseline.orchestrator.runtime.remote.calls import CallDesk, call_with_backoff
@@ -27,7 +28,7 @@ from phaseline.orchestrator.runtime.remote.reception import Reception, invalid_o
 from phaseline.orchestrator.runtime.remote.tokens import Token
 from phaseline.orchestrator.runtime.remote.verification import Verifier
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
-from phaseline.vfs.blobs import BlobStore
+from phaseline.vfs.store import BlobStore
 
 UNACCEPTED_GRACE_MS = 5000
 """After a restart, how long an attempt that may or may not have reached its service has to show that it did."""
@@ -44,21 +45,22 @@ class Outposts:
         services: Mapping[str, ServiceConfig],
         flows: CommitLoop[Flow],
         subscriptions: Subscriptions,
+        journal: Journal,
         blobs: BlobStore,
         limits: Limits,
     ) -> None:
-        self.reception = Reception(flows, subscriptions, Verifier(blobs, limits), self.call)
+        self.reception = Reception(flows, journal, subscriptions, Verifier(blobs, limits), self.call)
         self._bridge = Bridge(services)
         self.gates = {name: Gate(service, flows) for name, service in self._bridge.services.items()}
         self._flows = flows
         self._limits = limits
         self._tasks = Tasks()
-        self._public_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.public_url: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._parked: dict[str, dict[str, Gate]] = {}
 
     def reachable_at(self, public_url: str) -> None:
         """Nothing is sent before services can call back."""
-        self._public_url.set_result(public_url.rstrip("/"))
+        self.public_url.set_result(public_url.rstrip("/"))
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -76,9 +78,9 @@ class Outposts:
             gates, limit, lambda gate: gate.service.name, lambda gate: gate.service.view() | {"waiting": len(gate)}
         )
 
-    def look_after_parked(self, flow: Flow) -> None:
+    def look_after_parked(self, flow: Flow, keys: Iterable[str]) -> None:
         before, now = self._parked.pop(flow.id, {}), {}
-        for key in flow.queues["parked"]:
+        for key in keys:
             execution = flow.visit.executions[key]
             name = flow.plan.activity[execution.activity_id].policy.service or ""
             if name in self.gates:
@@ -110,6 +112,7 @@ class Outposts:
         errand = self.reception.errands[token] = Errand(
             token, AttemptDesk(self._flows, flow.id, attempt_id), delivery, patience_ms
         )
+        errand.is_adopted = not is_new
         task = self._tasks.spawn(self._see_off(errand, standing) if is_new else self._await_again(errand))
         task.add_done_callback(lambda _: self._forget(errand))
         return lambda: self._give_up(errand, task)
@@ -140,7 +143,7 @@ class Outposts:
 
     async def _await_again(self, errand: Errand) -> None:
         attempt_id, was_accepted = errand.token.attempt_id, errand.delivery.endpoint is not None
-        await asyncio.shield(self._public_url)  # Until then it has no way to be heard.
+        await asyncio.shield(self.public_url)  # Until then it has no way to be heard.
         try:
             async with errand.watching(
                 errand.patience_ms if was_accepted else min(errand.patience_ms, UNACCEPTED_GRACE_MS)
@@ -202,7 +205,7 @@ class Outposts:
 
     async def _send(self, errand: Errand, standing: Standing) -> Outcome | None:
         """The outcome, or None if the service has accepted the attempt and will report it later."""
-        public_url = self._public_url.result() if self._public_url.done() else await asyncio.shield(self._public_url)
+        public_url = self.public_url.result() if self.public_url.done() else await asyncio.shield(self.public_url)
         answer = await errand.delivery.send(errand.message(standing, public_url, self._limits))
         if not isinstance(answer, Report):
             return None
@@ -215,7 +218,7 @@ class Outposts:
 
     def _breakage(self, errand: Errand, error: Exception) -> Failure:
         is_silence = isinstance(error, TimeoutError)
-        return Failure(errand.silence(self._public_url.result()) if is_silence else errand.blame(error))
+        return Failure(errand.silence(self.public_url.result()) if is_silence else errand.blame(error))
 
     def _give_up(self, errand: Errand, task: asyncio.Task[None]) -> None:
         if errand.has_concluded:

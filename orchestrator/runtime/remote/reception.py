@@ -12,6 +12,7 @@ from phaseline.executors.tracebacks import storable
 from phaseline.orchestrator.core.errors import Conflict, Invalid, PhaselineError
 from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk, Standing
 from phaseline.orchestrator.runtime.remote.errands import Errand
@@ -25,19 +26,35 @@ Caller = Callable[[Desk, Call], Awaitable[Success | Failure]]
 
 
 class Reception:
-    def __init__(self, flows: CommitLoop[Flow], subscriptions: Subscriptions, verifier: Verifier, call: Caller) -> None:
+    def __init__(
+        self, flows: CommitLoop[Flow], journal: Journal, subscriptions: Subscriptions, verifier: Verifier, call: Caller
+    ) -> None:
         self.errands: dict[Token, Errand] = {}
+        self.relay: Callable[[Token], None] = lambda token: None
+        """Passes a sign of life on to whichever node waits for one."""
         self._flows = flows
+        self._journal = journal
         self._subscriptions = subscriptions
         self._verifier = verifier
         self._call = call
 
     async def desk(self, token: Token) -> Desk:
         """Showing a token is a sign of life."""
-        if token not in self.errands:
-            await self._flows.read(token.flow_id, token.check)
+        await self.admit(token)
         if errand := self.errands.get(token):
             errand.heard()
+        if errand is None or errand.is_adopted:
+            self.relay(token)
+        return self.desk_of(token)
+
+    async def admit(self, token: Token) -> None:
+        """Refuse a token that is not ours. Afterwards this node knows of its attempt, even if it was behind."""
+        if token not in self.errands and not await self._flows.read(token.flow_id, token.is_known):
+            await self._journal.catch_up()
+            await self._flows.read(token.flow_id, token.check)
+
+    def desk_of(self, token: Token) -> Desk:
+        if errand := self.errands.get(token):
             return errand.desk
         if token.reference != str(token.attempt_id):
             raise Conflict("the call has ended, and no longer counts")
@@ -51,11 +68,13 @@ class Reception:
 
     async def receive(self, token: Token, report: Report) -> Json:
         """The body of the answer."""
-        desk = await self.desk(token)
+        return await self.serve(token, await self.desk(token), report)
+
+    async def serve(self, token: Token, desk: Desk, report: Report) -> Json:
         try:
             if report.is_outcome:
                 return await self._conclude(token, desk, report)
-            return await self._serve(token, desk, report)
+            return await self._attend(token, desk, report)
         except BadMessage as error:
             raise Invalid(f"the message is invalid: {error}") from None
 
@@ -89,7 +108,7 @@ class Reception:
             errand.has_concluded = True
         await desk.conclude(outcome)
 
-    async def _serve(self, token: Token, desk: Desk, report: Report) -> Json:
+    async def _attend(self, token: Token, desk: Desk, report: Report) -> Json:
         standing, verify = await desk.standing(), self._verifier
         if report.progress:
             data = verify.value(report.progress.data, "the data")

@@ -38,8 +38,11 @@ class Token(NamedTuple):
     def path(self) -> str:
         return f"/v1/flows/{quote(self.flow_id, safe='')}/attempts/{self.reference}"
 
+    def is_known(self, flow: Flow) -> bool:
+        return flow.seq >= self.attempt_id and hmac.compare_digest(self.proof, Token.issue(flow, self.reference).proof)
+
     def check(self, flow: Flow) -> None:
-        if not (flow.seq and hmac.compare_digest(self.proof, Token.issue(flow, self.reference).proof)):
+        if not self.is_known(flow):
             raise not_a_token()
 
     def __str__(self) -> str:
@@ -48,3 +51,8 @@ class Token(NamedTuple):
 
 def not_a_token() -> Unauthorized:
     return Unauthorized("expected the header `Authorization: Bearer` with this attempt's token")
+
+
+def blob_grant(flow: Flow, digest: str, size: int) -> str:
+    """Lets an attempt of a flow fetch a message that was too large for Kafka."""
+    return f"{size}-{flow.derive('blob', digest, size)[:32]}"

@@ -11,8 +11,9 @@ from phaseline.bridge.values import Json, NotJson, checked
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.vfs import paths
-from phaseline.vfs.blobs import INLINE_BYTES, BlobStore
+from phaseline.vfs.blobs import INLINE_BYTES
 from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree
+from phaseline.vfs.store import BlobStore
 
 
 class Verifier:

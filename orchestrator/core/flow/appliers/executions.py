@@ -93,7 +93,7 @@ def _reopened(flow: Flow, event: events.ExecutionReopened) -> None:
 def _attempt_started(flow: Flow, event: events.AttemptStarted) -> None:
     execution = _move(flow, event, "running", event.deadline_ms)
     execution.attempt, execution.attempt_id, execution.error = event.attempt, flow.seq, None
-    execution.said, execution.permitted = 0, False
+    execution.runner, execution.said, execution.permitted = event.runner, 0, False
     flow.attempts[flow.seq] = execution.key
     if flow.plan.activity[event.activity_id].effect == "ONCE":
         flow.effects.setdefault(flow.place_of(execution), Effect()).starts += 1
@@ -108,7 +108,12 @@ def _never_began(flow: Flow, execution: Execution) -> None:
 
 @applies
 def _accepted(flow: Flow, event: events.AttemptAccepted) -> None:
-    _at(flow, event).endpoint = event.endpoint
+    execution = _at(flow, event)
+    execution.endpoint = event.endpoint
+    if event.runner is not None:
+        execution.runner = event.runner
+    if event.deadline_ms is not None:
+        flow.timers[execution.key] = event.deadline_ms
 
 
 @applies
@@ -208,6 +213,8 @@ def _skipped(flow: Flow, event: events.ExecutionSkipped) -> None:
 
 @applies
 def _cancelled(flow: Flow, event: events.ExecutionCancelled) -> None:
+    if flow.is_queued(_at(flow, event)):
+        _never_began(flow, _at(flow, event))  # `ONCE` work begins only after its claim, which can no longer win.
     _supersede(flow, event)
     _move(flow, event, "cancelled")
 

@@ -48,6 +48,11 @@ def _ended(flow: Flow, event: events.FlowEnded) -> None:
 
 
 @applies
+def _purged(flow: Flow, event: events.FlowPurged) -> None:
+    flow.purged = True
+
+
+@applies
 def _rollback_began(flow: Flow, event: events.RollbackBegan) -> None:
     flow.detour = event.detour
     flow.stopping = flow.ending = flow.output = flow.error = None

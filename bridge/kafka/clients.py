@@ -1,0 +1,105 @@
+"""Kafka clients with settings that are safe for us, which aiokafka's defaults are not."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from functools import lru_cache
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaError
+from aiokafka.partitioner import murmur2
+
+from phaseline.bridge.kafka.config import KafkaConfig, KafkaTrouble
+
+logger = logging.getLogger("phaseline")
+# It logs each failed reconnect, ten times a second. We say once that Kafka is away.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+AGAIN_S = 0.25
+_START_WITHIN_S = 15
+_STOP_WITHIN_S = 2
+_STUCK_S = 30
+
+
+@lru_cache(65_536)
+def partition_of(stream_id: str, partitions: int) -> int:
+    """As Kafka's own clients choose for this key."""
+    return int(murmur2(stream_id.encode()) & 0x7FFFFFFF) % partitions
+
+
+@contextlib.asynccontextmanager
+async def started(client: Any, config: KafkaConfig) -> AsyncIterator[Any]:
+    """Left to themselves, starting and stopping can both try for ever."""
+    try:
+        try:
+            async with asyncio.timeout(_START_WITHIN_S):
+                await client.start()
+        except (KafkaError, OSError) as error:
+            hint = "" if config.security_protocol == "PLAINTEXT" else "; check the credentials and certificates too"
+            raise KafkaTrouble(f"cannot reach Kafka at {config.servers}: {describe(error)}{hint}") from error
+        yield client
+    finally:
+        stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+        stopping.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([stopping], timeout=_STOP_WITHIN_S)
+        stopping.cancel()
+
+
+def consumer(config: KafkaConfig, **options: Any) -> contextlib.AbstractAsyncContextManager[Any]:
+    safe = {"enable_auto_commit": False, "auto_offset_reset": "none", "fetch_max_wait_ms": 250}
+    return started(AIOKafkaConsumer(**config.client_options(), **safe | options), config)
+
+
+class Sender:
+    """A producer that is replaced when it breaks, since after some errors it stays broken."""
+
+    def __init__(self, config: KafkaConfig) -> None:
+        self._config = config
+        self._producer: Any = None
+        self._exit = contextlib.AsyncExitStack()
+        self._changing = asyncio.Lock()
+
+    async def send(self, topic: str, partition: int, key: str | bytes, value: bytes | None) -> None:
+        """Returns once all replicas have the record. After `KafkaTrouble`, they may or may not."""
+        producer = self._producer or await self._open()
+        try:
+            async with asyncio.timeout(_STUCK_S):
+                await (await producer.send(topic, value, key.encode() if isinstance(key, str) else key, partition))
+        except (KafkaError, OSError, AssertionError) as error:  # The last is for a partition that it has not heard of.
+            await self._drop(producer)
+            raise KafkaTrouble(f"cannot write to {topic}: {describe(error)}") from error
+
+    async def insist(self, topic: str, partition: int, key: Callable[[], str], value: bytes | None) -> None:
+        """Send until it is stored, each time under a key from `key`."""
+        complained = False
+        while True:
+            try:
+                return await self.send(topic, partition, key(), value)
+            except KafkaTrouble as trouble:
+                if not complained:
+                    logger.warning("%s; trying again", trouble)
+                complained = True
+                await asyncio.sleep(AGAIN_S)
+
+    async def aclose(self) -> None:
+        await self._drop(self._producer)
+
+    async def _open(self) -> Any:
+        async with self._changing:
+            if self._producer is None:
+                options = {"acks": "all", "enable_idempotence": True, "max_batch_size": 128 * 1024}
+                producer = AIOKafkaProducer(**self._config.client_options(), **options)
+                self._producer = await self._exit.enter_async_context(started(producer, self._config))
+            return self._producer
+
+    async def _drop(self, producer: Any) -> None:
+        async with self._changing:
+            if producer is self._producer:
+                self._producer = None
+                await self._exit.aclose()
+
+
+def describe(error: BaseException) -> str:
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

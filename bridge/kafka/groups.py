@@ -1,0 +1,95 @@
+"""Reading a topic as a member of a consumer group.
+
+Records are handled side by side, and an offset is committed only once everything before it has been handled.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiokafka import ConsumerRebalanceListener
+from aiokafka.errors import KafkaError
+
+from phaseline.bridge.kafka.clients import AGAIN_S, consumer, describe
+from phaseline.bridge.kafka.config import KafkaConfig, KafkaTrouble
+
+logger = logging.getLogger("phaseline")
+
+_COMMIT_EVERY_S = 0.5
+_GROUP = {
+    "auto_offset_reset": "earliest",
+    "session_timeout_ms": 6000,  # A broker's least. It is how long a dead member keeps its partitions.
+    "heartbeat_interval_ms": 500,
+    "rebalance_timeout_ms": 6000,
+    "max_poll_interval_ms": 2**31 - 1,  # A member that is only busy stays; one that is dead stops heartbeating.
+}
+
+
+class GroupReader(ConsumerRebalanceListener):  # type: ignore[misc]
+    """`room` waits until records can be taken, and gives how many. `handle` gives what is done when one is."""
+
+    def __init__(
+        self,
+        config: KafkaConfig,
+        topic: str,
+        room: Callable[[], Awaitable[int]],
+        handle: Callable[[bytes], asyncio.Future[Any]],
+        on_assignment: Callable[[frozenset[int]], None] = lambda partitions: None,
+    ) -> None:
+        self._config = config
+        self._topic = topic
+        self._room = room
+        self._handle = handle
+        self._on_assignment = on_assignment
+        self._consumer: Any = None
+        self._taken: dict[Any, deque[tuple[int, asyncio.Future[Any]]]] = {}
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with consumer(self._config, group_id=self._topic, **_GROUP) as self._consumer:
+                    self._consumer.subscribe([self._topic], listener=self)
+                    await self._read()
+            except (KafkaError, KafkaTrouble) as error:
+                logger.warning("cannot read %s: %s", self._topic, describe(error))
+                self._on_assignment(frozenset())
+                await asyncio.sleep(4 * AGAIN_S)
+
+    async def on_partitions_revoked(self, revoked: object) -> None:
+        self._on_assignment(frozenset())
+        await self._commit()
+        self._taken.clear()
+
+    def on_partitions_assigned(self, assigned: set[Any]) -> None:
+        self._on_assignment(frozenset(each.partition for each in assigned))
+
+    async def _read(self) -> None:
+        committing = asyncio.create_task(self._keep_committing())
+        try:
+            while True:
+                batches = await self._consumer.getmany(timeout_ms=1000, max_records=await self._room())
+                for partition, records in batches.items():
+                    taken = self._taken.setdefault(partition, deque())
+                    taken.extend((record.offset, self._handle(record.value or b"")) for record in records)
+        finally:
+            committing.cancel()
+            await self._commit()
+            self._taken.clear()
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_EVERY_S)
+            await self._commit()
+
+    async def _commit(self) -> None:
+        offsets = {}
+        for partition, taken in self._taken.items():
+            while taken and taken[0][1].done() and not taken[0][1].cancelled():
+                offsets[partition] = taken.popleft()[0] + 1
+        if offsets:
+            with contextlib.suppress(KafkaError, TimeoutError):  # Then they come again, which is always allowed.
+                async with asyncio.timeout(2):
+                    await self._consumer.commit(offsets)

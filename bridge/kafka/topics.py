@@ -1,0 +1,116 @@
+"""Creating our topics, and checking those that exist."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaError, for_code
+
+from phaseline.bridge.kafka.clients import describe, started
+from phaseline.bridge.kafka.config import MAX_RECORD_BYTES, KafkaConfig, KafkaTrouble
+
+logger = logging.getLogger("phaseline")
+
+_DAYS = {"retention.ms": str(7 * 24 * 3600 * 1000)}
+_MINUTES = {"retention.ms": "600000", "segment.ms": "600000"}
+_EXISTS = 36
+_READY_WITHIN_S = 20
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    replicas: int
+
+
+class Topics:
+    def __init__(self, admin: Any, config: KafkaConfig, brokers: int) -> None:
+        self._admin = admin
+        self._config = config
+        self._replicas = min(3, brokers)
+        # Kafka does not sync. With too few brokers to outvote a lost disk cache, it must.
+        self._durable = {"unclean.leader.election.enable": "false"}
+        self._durable |= {"min.insync.replicas": "2"} if brokers >= 3 else {"flush.messages": "1"}
+
+    async def journal(self) -> Topic:
+        kept = {"cleanup.policy": "compact", "retention.ms": "-1", "retention.bytes": "-1"}
+        topic = await self._ensure("journal", self._config.partitions, self._durable | kept)
+        _check_journal(topic, await self._settings(topic.name))
+        return topic
+
+    async def activity(self, partitions: int) -> Topic:
+        topic = await self._ensure("activity", partitions, self._durable | _DAYS)
+        if topic.partitions < partitions:
+            raise KafkaTrouble(f"expected {topic.name} to have {partitions} partitions, but it has {topic.partitions}")
+        return topic
+
+    async def tasks(self, queue: str, partitions: int) -> Topic:
+        return await self._ensure(f"tasks.{queue}", partitions, self._durable | _DAYS)
+
+    async def live(self) -> Topic:
+        return await self._ensure("live", 1, _MINUTES)
+
+    async def _ensure(self, short_name: str, partitions: int, settings: dict[str, str]) -> Topic:
+        name = self._config.topic(short_name)
+        if name not in await self._admin.list_topics():  # Where topics are made for us, we may not have the right.
+            response = await self._admin.create_topics(
+                [NewTopic(name, partitions, self._replicas, topic_configs=settings)]
+            )
+            for _, code, *message in response.topic_errors:
+                if code not in (0, _EXISTS):
+                    raise KafkaTrouble(f"cannot create the topic {name}: {for_code(code).__name__} {message}")
+        async with asyncio.timeout(_READY_WITHIN_S):
+            while True:
+                (found,) = await self._admin.describe_topics([name])
+                if found["partitions"] and all(each["leader"] >= 0 for each in found["partitions"]):
+                    return Topic(
+                        name, len(found["partitions"]), min(len(each["replicas"]) for each in found["partitions"])
+                    )
+                await asyncio.sleep(0.02)
+
+    async def _settings(self, name: str) -> dict[str, str]:
+        async with asyncio.timeout(_READY_WITHIN_S):
+            while True:
+                (response,) = await self._admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+                code, _, _, _, entries = response.resources[0]
+                if not code:
+                    return {entry[0]: entry[1] for entry in entries}
+                if not for_code(code).retriable:
+                    raise KafkaTrouble(f"cannot read the settings of {name}: {for_code(code).__name__}")
+                await asyncio.sleep(0.02)
+
+
+@contextlib.asynccontextmanager
+async def open_topics(config: KafkaConfig) -> AsyncIterator[Topics]:
+    async with started(AIOKafkaAdminClient(**config.client_options()), config) as admin:
+        try:
+            yield Topics(admin, config, len((await admin.describe_cluster())["brokers"]))
+        except (KafkaError, TimeoutError) as error:
+            raise KafkaTrouble(f"cannot set up the topics {config.topic('*')}: {describe(error)}") from error
+
+
+def _check_journal(topic: Topic, settings: Mapping[str, str]) -> None:
+    limits = [f"{name}={settings[name]}" for name in ("retention.ms", "retention.bytes") if int(settings[name]) >= 0]
+    if "delete" in settings["cleanup.policy"] and limits:
+        raise KafkaTrouble(
+            f"{topic.name} would delete history, with cleanup.policy={settings['cleanup.policy']} and "
+            f"{' and '.join(limits)}; set cleanup.policy=compact"
+        )
+    if int(settings["max.message.bytes"]) < MAX_RECORD_BYTES * 1.1:
+        raise KafkaTrouble(f"expected max.message.bytes of {topic.name} to be at least 1,000,000")
+    if "compact" not in settings["cleanup.policy"]:
+        logger.warning("%s is not compacted, so purged flows stay in it", topic.name)
+    if min(topic.replicas, int(settings["min.insync.replicas"])) < 2 and settings["flush.messages"] != "1":
+        logger.warning(
+            "%s is neither replicated nor synced, so a broker's crash can lose acknowledged commits; "
+            "give it three replicas and min.insync.replicas=2, or flush.messages=1",
+            topic.name,
+        )
+    if settings["unclean.leader.election.enable"] == "true":
+        logger.warning("%s allows unclean leader elections, which can lose acknowledged commits", topic.name)

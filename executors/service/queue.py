@@ -1,0 +1,165 @@
+"""Taking attempts from a Kafka queue, and reporting on the `activity` topic.
+
+A task's offset is committed only once its outcome or its pickup is in Kafka. So if this process dies, the task either
+comes to another worker, or is found lost by its flow's owner.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+
+import msgspec
+
+from phaseline.bridge.kafka.clients import Sender
+from phaseline.bridge.kafka.config import MAX_RECORD_BYTES, KafkaConfig, KafkaTrouble
+from phaseline.bridge.kafka.groups import GroupReader
+from phaseline.bridge.kafka.live import CANCEL, Live
+from phaseline.bridge.kafka.topics import open_topics
+from phaseline.bridge.messages import Ack, BadMessage, Pointed, TaskMessage
+from phaseline.bridge.values import Json
+from phaseline.executors.service.jobs import Job
+from phaseline.executors.service.lines import Away, Exchanges
+from phaseline.executors.service.worker import Worker
+
+logger = logging.getLogger("phaseline")
+
+_QUICK_S = 0.25
+"""A task that ends within this needs no pickup, which saves its flow a commit."""
+_FRESH_MS = 2000
+"""An older task may have been cancelled while it waited, or be a repeat, so it is claimed before it starts."""
+_ANSWER_WITHIN_S = 5
+_TRANSFERS_WITHIN_S = 20
+"""Any node hears a worker's messages, but a task's URLs are those of one node, which may never come back."""
+_ANSWERED = {"accepted", "heartbeat", "step", "want", "call"}
+"""For the rest, it is enough that Kafka has them."""
+
+
+@contextlib.asynccontextmanager
+async def taking_tasks(worker: Worker, config: KafkaConfig, queue: str, *, drain_s: float) -> AsyncIterator[str]:
+    """Run a queue's tasks, and give its topic. On leaving, it drains. Raises `KafkaTrouble`."""
+    async with open_topics(config) as topics:
+        topic = await topics.tasks(queue, config.partitions)
+        await topics.live()
+    async with contextlib.aclosing(Sender(config)) as sender:
+        taker = _Taker(worker, config, sender)
+        listeners = {CANCEL: worker.cancel, taker.live.runner: lambda ack: taker.exchanges.settle(Ack.parse(ack))}
+        async with taker.live.joined(listeners):
+            reading = asyncio.create_task(GroupReader(config, topic.name, taker.room, taker.handle).run())
+            try:
+                yield topic.name
+            finally:
+                await worker.drain(drain_s)
+                reading.cancel()
+                await asyncio.wait([reading])
+
+
+class _Taker:
+    def __init__(self, worker: Worker, config: KafkaConfig, sender: Sender) -> None:
+        self.worker = worker
+        self.sender = sender
+        self.topic = config.topic("activity")
+        self.live = Live(config, sender)
+        self.exchanges = Exchanges()
+        self._unprepared = 0
+
+    async def room(self) -> int:
+        while (room := self.worker.room - self._unprepared) <= 0:
+            self.worker.changed.clear()
+            await self.worker.changed.wait()
+        return room
+
+    def handle(self, value: bytes) -> asyncio.Future[None]:
+        taken: asyncio.Future[None] = asyncio.Future()
+        if not self.worker.draining:  # Else it stays uncommitted, for whoever gets the partition next.
+            self._unprepared += 1
+            self.worker.tasks.spawn(self._take(value, taken))
+        return taken
+
+    async def follow(self, message: Json) -> Json:
+        """A message itself, or what it points to."""
+        if not (isinstance(message, dict) and "pointer" in message):
+            return message
+        pointed = Pointed.parse(message)
+        return msgspec.json.decode(await self.worker.fetch(pointed.pointer.digest, pointed.pointer.url, pointed.token))
+
+    async def _take(self, value: bytes, taken: asyncio.Future[None]) -> None:
+        try:
+            task = await self._read(value)
+        finally:
+            self._unprepared -= 1
+            self.worker.changed.set()
+        if task and not self.worker.has(task.token):
+            await self._run(task, taken)
+        if not taken.done():
+            taken.set_result(None)
+
+    async def _read(self, value: bytes) -> TaskMessage | None:
+        message: Json = None
+        try:
+            message = msgspec.json.decode(value)
+            return TaskMessage.parse(await self.follow(message))
+        except (BadMessage, msgspec.DecodeError, UnicodeError, RecursionError, OSError) as error:
+            logger.warning("passed over a record that is no task, or cannot be fetched: %s", error)
+            if isinstance(message, dict) and isinstance(message.get("token"), str):  # Its flow must not wait for ever.
+                failed = {"token": message["token"], "error": {"message": f"a worker could not read its task: {error}"}}
+                await self.sender.insist(self.topic, 0, str, msgspec.json.encode(failed))
+            return None
+
+    async def _run(self, task: TaskMessage, taken: asyncio.Future[None]) -> None:
+        worker, channel = self.worker, _KafkaChannel(self, task)
+        job = channel.job = worker.prepare(task, channel)
+        worker.limit_transfers(job, _TRANSFERS_WITHIN_S)
+        must_claim = task.claim or task.timeout_ms or time.time() * 1000 - task.queued_at > _FRESH_MS
+        if must_claim and not await self._claim(job):
+            return worker.forget(job)
+        if task.timeout_ms:
+            job.attempt = task.with_deadline_in(task.timeout_ms)
+        worker.start(job)
+        if not must_claim:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_QUICK_S):
+                    await job.stopped.wait()
+            if job.outcome:
+                await job.deliver()
+                return worker.forget(job)
+            if not await self._claim(job):
+                job.cancel()
+        taken.set_result(None)
+        return worker.attend(job, task.heartbeat_ms / 1000)
+
+    async def _claim(self, job: Job) -> bool:
+        """The first claim that is committed wins."""
+        send = partial(job.line.send, {"accepted": True, "beats": True}, _ANSWER_WITHIN_S)
+        try:
+            return (await job.line.insist(send)).status == 200 and not job.cancelled
+        except Away:
+            return False
+
+
+class _KafkaChannel:
+    is_open = True
+    job: Job
+
+    def __init__(self, taker: _Taker, task: TaskMessage) -> None:
+        self._taker = taker
+        self._task = task
+
+    async def exchange(self, message: dict[str, Json]) -> Ack:
+        if _ANSWERED.isdisjoint(message):
+            await self._send(message)
+            return Ack(status=200)
+        ack = await self._taker.exchanges.run(message, self._send)
+        return ack.model_copy(update={"body": await self._taker.follow(ack.body)})
+
+    async def _send(self, message: dict[str, Json]) -> None:
+        taker, message = self._taker, message | {"worker": self._taker.live.runner}
+        if len(value := msgspec.json.encode(message)) >= MAX_RECORD_BYTES:
+            address = {name: message[name] for name in ("token", "id", "worker") if name in message}
+            value = msgspec.json.encode({**address, "pointer": {"digest": await self.job.store(value)}})
+        try:
+            await taker.sender.send(taker.topic, self._task.partition, self._task.flow_id, value)
+        except KafkaTrouble as trouble:
+            raise ConnectionError(str(trouble)) from trouble

@@ -1,0 +1,264 @@
+"""Append is compare-and-swap by read-back.
+
+A writer produces its commit, and learns whether it won when its own replica reads the record. Silence means
+unknown, so the same commit is sent again until it is read. Every send has a fresh key, or compaction would reorder
+a stream's chain.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from phaseline.bridge.kafka.clients import AGAIN_S, Sender, consumer, partition_of
+from phaseline.bridge.kafka.config import MAX_RECORD_BYTES, KafkaConfig, KafkaTrouble
+from phaseline.bridge.kafka.topics import Topic
+from phaseline.bridge.tasks import Tasks
+from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.journal.commits import Commit, encode_body
+from phaseline.orchestrator.journal.kafka.genesis import find_genesis
+from phaseline.orchestrator.journal.kafka.records import Purge, Received, enveloped
+from phaseline.orchestrator.journal.kafka.replica import Replica, Verdict
+from phaseline.orchestrator.journal.kafka.tail import Diverged, Tail
+from phaseline.orchestrator.journal.port import Stale
+from phaseline.orchestrator.journal.store import Store
+from phaseline.orchestrator.journal.writer import Snapshot
+from phaseline.vfs.store import BlobStore
+
+logger = logging.getLogger("phaseline")
+
+Result = TypeVar("Result")
+
+OUTAGE_AFTER_S = 4.0
+_SEND_AGAIN_S = 5.0
+_MEND_EVERY_S = 2.0
+
+
+@dataclass
+class _Append:
+    commit: Commit
+    outcome: asyncio.Future[None]
+    began_at: float = field(default_factory=time.monotonic)
+
+
+class KafkaJournal:
+    def __init__(
+        self, topic: str, partitions: int, sender: Sender, tail: Tail, replica: Replica, store: Store, blobs: BlobStore
+    ) -> None:
+        self.store = store
+        self.partitions = partitions
+        self.position = store.last_position()
+        self.outage: str | None = None
+        self.failure: asyncio.Future[str] = asyncio.Future()
+        self._replica = replica
+        self._topic = topic
+        self._sender = sender
+        self._tail = tail
+        self._blobs = blobs
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="phaseline-replica")
+        self._tasks = Tasks()
+        self._appends: dict[str, _Append] = {}
+        self._snapshots: list[Snapshot] = []
+        self._applied = {partition: offset for partition, (offset, _) in tail.read.items()}
+        self._progress = asyncio.Event()
+        self._listeners: list[Callable[[Sequence[Commit]], None]] = []
+        self._outage_listeners: list[Callable[[Unavailable], None]] = []
+        for work in (tail.probe(), self._follow(), self._watch(), self._mend()):
+            self._tasks.spawn(work)
+
+    @property
+    def is_current(self) -> bool:
+        return self.outage is None and self._tail.is_trusted
+
+    def append(self, commit: Commit) -> asyncio.Future[None]:
+        pending = self._appends[commit.commit_id] = _Append(commit, asyncio.Future())
+        sending = self._tasks.spawn(self._send(commit))
+        pending.outcome.add_done_callback(lambda _: sending.cancel())
+        return pending.outcome
+
+    def keep(self, snapshot: Snapshot) -> None:
+        self._snapshots.append(snapshot)
+
+    def listen(self, listener: Callable[[Sequence[Commit]], None]) -> None:
+        self._listeners.append(listener)
+
+    def on_outage(self, listener: Callable[[Unavailable], None]) -> None:
+        self._outage_listeners.append(listener)
+
+    async def catch_up(self, *, patiently: bool = False) -> None:
+        if self.failure.done() or (self.outage and not patiently):
+            raise Unavailable(self.outage or self.failure.result())
+        try:
+            async with asyncio.timeout(None if patiently else OUTAGE_AFTER_S):
+                ends = await asyncio.shield(self._tail.ends())
+                while not (
+                    self._tail.is_trusted and all(self._applied.get(each, 0) >= end for each, end in ends.items())
+                ):
+                    if self.failure.done():
+                        raise Unavailable(self.failure.result())
+                    await self._progress.wait()
+        except TimeoutError:
+            raise Unavailable("this node has not caught up with the journal in Kafka") from None
+
+    def next_offsets(self) -> list[int]:
+        offsets = self.store.offsets()
+        return [offsets[partition][0] if partition in offsets else 0 for partition in range(self.partitions)]
+
+    def position_of(self, offsets: Sequence[int]) -> int:
+        past_all = self.store.last_position() + 1
+        firsts = (self.store.first_position_from(partition, offset) for partition, offset in enumerate(offsets))
+        return min([past_all, *filter(None, firsts)])
+
+    async def finish_purges(self, partitions: frozenset[int]) -> None:
+        """After a purge's commit come its marker, and once that has been read, tombstones for the other records."""
+        await self.catch_up()  # Or what was sent the last time would be sent again.
+        sends = []
+        for stream_id, is_marked, keys in await self._in_thread(self._replica.unfinished_purges):
+            if (partition := partition_of(stream_id, self.partitions)) in partitions:
+                records = (
+                    [(key, None) for key in keys]
+                    if is_marked
+                    else [(_fresh_key(), msgspec.json.encode(Purge(stream_id)))]
+                )
+                sends += [self._sender.send(self._topic, partition, key, value) for key, value in records]
+        await asyncio.gather(*sends, return_exceptions=True)
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose()
+        for pending in self._appends.values():
+            pending.outcome.set_exception(Unavailable("the engine has stopped"))
+        await asyncio.to_thread(self._thread.shutdown)
+        self.store.close()
+        self._replica.close()
+
+    async def _send(self, commit: Commit) -> None:
+        body = encode_body(commit.body)
+        if len(body) < MAX_RECORD_BYTES:
+            value = enveloped(commit, body)
+        else:
+            try:
+                value = enveloped(commit, body_digest=await asyncio.to_thread(self._blobs.put, body))
+            except OSError as error:
+                refusal = Unavailable(f"the blob store cannot be written: {error}")
+                self._appends.pop(commit.commit_id).outcome.set_exception(refusal)
+                return
+        while not self.failure.done():
+            await self._sender.insist(self._topic, partition_of(commit.stream_id, self.partitions), _fresh_key, value)
+            await asyncio.sleep(_SEND_AGAIN_S)
+
+    async def _follow(self) -> None:
+        try:
+            while True:
+                records = await self._tail.next_records()
+                if records or self._snapshots:
+                    self._announce(await self._apply(records))
+                    self._applied |= {record.partition: record.offset + 1 for record in records}
+                self._wake_readers()
+        except Diverged as error:
+            self._stop(
+                f"Kafka has lost part of the journal: {error}. This node has stopped, and kept its data, "
+                "which may be the only copy of those commits"
+            )
+        except Exception as error:
+            logger.exception("following the journal failed")
+            self._stop(f"this node cannot follow the journal: {error!r}")
+
+    async def _apply(self, records: list[Received]) -> list[Verdict]:
+        snapshots, self._snapshots = self._snapshots, []
+        own = {commit_id: pending.commit for commit_id, pending in self._appends.items()}
+        while True:
+            try:
+                return await self._in_thread(lambda: self._replica.apply(records, own, snapshots))
+            except sqlite3.OperationalError as error:
+                logger.error("the replica cannot be written: %s", error)
+                await asyncio.sleep(4 * AGAIN_S)
+
+    def _announce(self, verdicts: list[Verdict]) -> None:
+        accepted = []
+        for commit, position in verdicts:
+            if position is not None:
+                self.position = position
+                accepted.append(commit)
+            if pending := self._appends.pop(commit.commit_id, None):
+                if position is None:
+                    pending.outcome.set_exception(Stale())
+                else:
+                    pending.outcome.set_result(None)
+        for listener in self._listeners if accepted else ():
+            listener(accepted)
+
+    async def _watch(self) -> None:
+        """While nothing can be stored, callers are told so and do not queue up."""
+        while not self.failure.done():
+            oldest = next(iter(self._appends.values()), None)
+            since = min(self._tail.answered_at, oldest.began_at if oldest else self._tail.answered_at)
+            outage = "Kafka cannot be reached or written" if time.monotonic() - since > OUTAGE_AFTER_S else None
+            if outage != self.outage:
+                logger.warning("%s", outage or "Kafka is back")
+                self._set_outage(outage)
+            await asyncio.sleep(AGAIN_S)
+
+    async def _mend(self) -> None:
+        while True:
+            with contextlib.suppress(sqlite3.OperationalError):
+                for stream_id in await self._in_thread(self._replica.mend):
+                    logger.warning("%s can be read again", stream_id)
+            await asyncio.sleep(_MEND_EVERY_S)
+
+    def _stop(self, reason: str) -> None:
+        self.failure.set_result(reason)
+        self._set_outage(reason)
+        self._wake_readers()
+
+    def _set_outage(self, outage: str | None) -> None:
+        self.outage = outage
+        for listener in self._outage_listeners if outage else ():
+            listener(Unavailable(outage or ""))
+
+    def _wake_readers(self) -> None:
+        self._progress.set()
+        self._progress = asyncio.Event()
+
+    def _in_thread(self, work: Callable[[], Result]) -> asyncio.Future[Result]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+@contextlib.asynccontextmanager
+async def open_kafka_journal(
+    config: KafkaConfig, topic: Topic, sender: Sender, path: Path, blobs: BlobStore, runner: str
+) -> AsyncIterator[tuple[KafkaJournal, str | None]]:
+    """The journal, and the runner that had this replica before."""
+    # A broker answers one request of a connection at a time, so probes must not queue behind a waiting fetch.
+    async with consumer(config) as reader, consumer(config) as prober:
+        with contextlib.ExitStack() as unless_opened:
+            replica = unless_opened.enter_context(contextlib.closing(Replica(path, blobs)))
+            store = unless_opened.enter_context(contextlib.closing(Store(path)))
+            genesis = await find_genesis(topic, reader, sender, may_found=not store.offsets())
+            if genesis is None or replica.claim("cluster", genesis.cluster_id, replace=False) not in (
+                None,
+                genesis.cluster_id,
+            ):
+                raise KafkaTrouble(
+                    f"{path} is the replica of another cluster than that in {topic.name}, or Kafka has lost the "
+                    "journal. This node has kept its data; to join this cluster, give it an empty data directory"
+                )
+            replica.partitions, predecessor = genesis.partitions, replica.claim("runner", runner, replace=True)
+            tail = Tail(config, reader, prober, store.offsets(), genesis.partitions)
+            unless_opened.pop_all()
+        async with contextlib.aclosing(
+            KafkaJournal(topic.name, genesis.partitions, sender, tail, replica, store, blobs)
+        ) as journal:
+            yield journal, predecessor
+
+
+def _fresh_key() -> str:
+    return secrets.token_hex(10)

@@ -1,0 +1,153 @@
+"""Applying the journal topic to a node's SQLite store, with the offsets in the same transaction.
+
+Every reader applies one rule: a commit that does not extend its stream's last accepted one is ignored. Kafka's
+order within a partition then makes all readers agree, so repeats and racing writers are harmless.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from phaseline.bridge.kafka.clients import partition_of
+from phaseline.orchestrator.journal.commits import Body, Commit, Damaged, decode_body, encode_body
+from phaseline.orchestrator.journal.kafka.records import Envelope, Purge, Received, parse
+from phaseline.orchestrator.journal.writer import KEY, Origin, Snapshot, Writer
+from phaseline.vfs.blobs import Blobs
+
+logger = logging.getLogger("phaseline")
+
+Verdict = tuple[Commit, int | None]
+"""A commit that was read, and its position if it was accepted."""
+
+_NO_BODY = Body(0, [])
+_MARKED = 2
+_FORGET_FINISHED_PURGES = f"""
+    DELETE FROM purges WHERE (SELECT purged FROM streams WHERE id = stream_id) = {_MARKED}
+    AND NOT EXISTS (SELECT 1 FROM loose_records WHERE loose_records.stream_id = purges.stream_id)
+"""
+
+
+class Replica(Writer):
+    synchronous = "NORMAL"
+    """Kafka holds the truth. After a power cut the replica is whole but older, and reads on from there."""
+
+    def __init__(self, path: Path, blobs: Blobs) -> None:
+        super().__init__(path)
+        self.partitions = 1
+        self._blobs = blobs
+
+    def claim(self, name: str, value: str, *, replace: bool) -> str | None:
+        """Store a fact about this replica, and give what was there."""
+        with self._transaction():
+            before = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+            if replace or not before:
+                self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+        return str(before[0]) if before else None
+
+    def apply(
+        self, records: Sequence[Received], own: Mapping[str, Commit], snapshots: Sequence[Snapshot]
+    ) -> list[Verdict]:
+        """`own` holds this node's commits in flight, whose bodies need no decoding."""
+        with self._transaction():
+            verdicts = [verdict for record in records if (verdict := self._take(record, own))]
+            self._keep(snapshots)
+            for last in {record.partition: record for record in records}.values():
+                self._db.execute("REPLACE INTO offsets VALUES (?, ?, ?)", (last.partition, last.offset + 1, last.key))
+        return verdicts
+
+    def mend(self) -> list[str]:
+        """Try again the bodies that could not be read, and give the streams that are whole again."""
+        mended = []
+        self._db.execute(_FORGET_FINISHED_PURGES)
+        for stream_id, position, digest in self._db.execute("SELECT * FROM unread ORDER BY position").fetchall():
+            data = self._fetch(digest) if digest else None
+            with self._transaction():
+                if data:
+                    self._db.execute("UPDATE commits SET body = ? WHERE position = ?", (data, position))
+                    self._db.execute("UPDATE unread SET digest = NULL WHERE position = ?", (position,))
+                if self._rebuild(stream_id):
+                    mended.append(stream_id)
+        return mended
+
+    def unfinished_purges(self) -> list[tuple[str, bool, list[bytes]]]:
+        """Each stream, whether its marker has been read, and the keys that still need a tombstone."""
+        keys = "SELECT record_key FROM loose_records WHERE stream_id = ?"
+        return [
+            (stream_id, purged == _MARKED, [row[0] for row in self._db.execute(keys, (stream_id,))])
+            for stream_id, purged in self._db.execute(
+                "SELECT id, purged FROM purges CROSS JOIN streams ON id = stream_id"
+            ).fetchall()
+        ]
+
+    def _take(self, record: Received, own: Mapping[str, Commit]) -> Verdict | None:
+        if record.value is None:
+            self._db.execute("DELETE FROM loose_records WHERE record_key = ?", (record.key,))
+            return None
+        content = parse(record.value)
+        stream_id = content.stream_id if isinstance(content, Envelope) else getattr(content, "purged", None)
+        # Across partitions there is no order on which readers would agree.
+        if content is None or (stream_id is not None and partition_of(stream_id, self.partitions) != record.partition):
+            logger.warning(
+                "passed over record %d of the journal's partition %d, which is none of ours",
+                record.offset,
+                record.partition,
+            )
+        elif isinstance(content, Envelope):
+            return self._judge(content, record, own.get(content.commit_id))
+        elif isinstance(content, Purge):
+            self._db.execute("INSERT OR IGNORE INTO streams (id) VALUES (?)", (content.purged,))
+            self._purge(content.purged)
+            self._db.execute("UPDATE streams SET purged = ? WHERE id = ?", (_MARKED, content.purged))
+        return None
+
+    def _judge(self, envelope: Envelope, record: Received, own: Commit | None) -> Verdict:
+        commit = Commit(envelope.stream_id, envelope.commit_id, envelope.prev, envelope.last_seq, _NO_BODY)
+        data = bytes(envelope.body)
+        position = self._insert(commit, envelope.format, data, Origin(record.partition, record.offset, record.key))
+        if position is None:
+            self._db.execute("REPLACE INTO loose_records VALUES (?, ?)", (record.key, envelope.stream_id))
+            self._db.execute(
+                "REPLACE INTO purges SELECT id FROM streams WHERE id = ? AND purged", (envelope.stream_id,)
+            )
+            return commit, None
+        if envelope.body_digest:
+            data = encode_body(own.body) if own else self._fetch(envelope.body_digest) or b""
+            self._db.execute("UPDATE commits SET body = ? WHERE position = ?", (data, position))
+        try:
+            commit = own or msgspec.structs.replace(commit, body=decode_body(data, envelope.format, envelope.stream_id))
+            self._derive(commit.stream_id, commit.body, position, record.partition)
+        except (Damaged, sqlite3.IntegrityError, OverflowError) as error:
+            logger.error("%s is set aside until its commit can be read: %s", envelope.stream_id, error)
+            missing = None if data else envelope.body_digest
+            self._db.execute("INSERT INTO unread VALUES (?, ?, ?)", (envelope.stream_id, position, missing))
+        return commit, position
+
+    def _purge(self, stream_id: str) -> None:
+        sql = f"REPLACE INTO loose_records SELECT record_key, ? FROM commits WHERE stream = {KEY}"
+        self._db.execute(sql, (stream_id, stream_id))
+        self._db.execute("REPLACE INTO purges VALUES (?)", (stream_id,))
+        self._db.execute("DELETE FROM unread WHERE stream_id = ?", (stream_id,))
+        super()._purge(stream_id)
+
+    def _fetch(self, digest: str) -> bytes | None:
+        try:
+            with self._blobs.open_blob(digest) as stream:
+                return stream.read()
+        except (OSError, ValueError):
+            return None
+
+    def _rebuild(self, stream_id: str) -> bool:
+        sql = f"SELECT position, part, format, body FROM commits WHERE stream = {KEY} ORDER BY last_seq"
+        rows = self._db.execute(sql, (stream_id,)).fetchall()
+        try:
+            bodies = [(row[0], row[1], decode_body(row[3], row[2], stream_id)) for row in rows]
+            self._forget_derived(stream_id)
+            for position, partition, body in bodies:
+                self._derive(stream_id, body, position, partition)
+        except (Damaged, sqlite3.IntegrityError, OverflowError):
+            return False
+        self._db.execute("DELETE FROM unread WHERE stream_id = ?", (stream_id,))
+        return True

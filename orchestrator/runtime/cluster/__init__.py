@@ -1,0 +1,1 @@
+"""What makes several nodes one orchestrator: ownership, liveness, and the topics beside the journal."""

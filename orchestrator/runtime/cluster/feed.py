@@ -1,0 +1,139 @@
+"""Feeding the `activity` topic to the flows: what workers report, and what other systems answer."""
+
+import asyncio
+import logging
+
+import msgspec
+
+from phaseline.bridge.kafka.clients import AGAIN_S
+from phaseline.bridge.kafka.live import Live
+from phaseline.bridge.messages import BadMessage, Report
+from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.errors import Invalid, PhaselineError, Unavailable
+from phaseline.orchestrator.core.flow.commands import Claim
+from phaseline.orchestrator.journal.commits import Damaged
+from phaseline.orchestrator.runtime.cluster.queues import Queues
+from phaseline.orchestrator.runtime.engine import Engine
+from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.vfs.store import BlobStore
+
+logger = logging.getLogger("phaseline")
+
+_MAX_IN_HAND = 2000
+_DAMAGED_TRIES = 240
+"""A flow that is set aside may soon be readable. If it is not, its records must not hold up a partition for ever."""
+
+
+class Feed:
+    def __init__(self, engine: Engine, queues: Queues, live: Live, blobs: BlobStore) -> None:
+        self.tasks = Tasks()
+        self._engine = engine
+        self._queues = queues
+        self._live = live
+        self._blobs = blobs
+        self._latest: dict[str, asyncio.Task[None]] = {}
+        """Of each attempt, request or flow, so that its records are taken in their order."""
+        self._in_hand = 0
+        self._freed = asyncio.Event()
+
+    async def room(self) -> int:
+        while self._in_hand >= _MAX_IN_HAND:
+            self._freed.clear()
+            await self._freed.wait()
+        return _MAX_IN_HAND - self._in_hand
+
+    def handle(self, value: bytes) -> asyncio.Task[None]:
+        """A task that is done once the record's effect is in the journal, or it has been refused."""
+        message = _decode(value)
+        subject = str(message.get("token") or message.get("requestId") or message.get("flowId"))
+        task = self._latest[subject] = self.tasks.spawn(self._take(message, self._latest.get(subject)))
+        self._in_hand += 1
+
+        def done(_: object) -> None:
+            self._in_hand -= 1
+            self._freed.set()
+            if self._latest.get(subject) is task:
+                del self._latest[subject]
+
+        task.add_done_callback(done)
+        return task
+
+    async def _take(self, message: dict[str, Json], earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await asyncio.wait([earlier])
+        if "call" in message:  # It may take long, and the attempt's heartbeats must not wait for it.
+            self.tasks.spawn(self._answer(message))
+        else:
+            await self._answer(message)
+
+    async def _answer(self, message: dict[str, Json]) -> None:
+        ack: dict[str, Json] = {"id": message.get("id"), "status": 200}
+        try:
+            ack["body"] = await self._act_once_possible(message)
+        except PhaselineError as refusal:
+            ack |= {"status": refusal.status, "detail": str(refusal)}
+            if refusal.status != 409 or "token" not in message:
+                logger.warning("refused a record of the activity topic: %s", refusal)
+        except Exception:
+            logger.exception("taking a record of the activity topic failed")
+            ack |= {"status": 500}
+        if message.get("id") is not None and isinstance(message.get("worker"), str):
+            self._live.post(message["worker"], ack)
+
+    async def _act_once_possible(self, message: dict[str, Json]) -> Json:
+        damaged_tries = 0
+        while True:
+            try:
+                return await self._act(message)
+            except BadMessage as error:
+                raise Invalid(f"the message is invalid: {error}") from None
+            except Unavailable as trouble:
+                damaged_tries += isinstance(trouble, Damaged)
+                if damaged_tries > _DAMAGED_TRIES:
+                    raise
+                await asyncio.sleep(AGAIN_S)
+
+    async def _act(self, message: dict[str, Json]) -> Json:
+        if "token" in message:
+            return await self._report(Token.parse(str(message["token"])), message)
+        fields = {name: value for name, value in message.items() if name not in ("id", "worker")}
+        if "requestId" in fields:
+            await self._engine.journal.catch_up()
+            return await self._engine.inbox.respond(str(fields.pop("requestId")), fields, None)
+        raise BadMessage("expected a JSON object with a token or a requestId")
+
+    async def _report(self, token: Token, message: dict[str, Json]) -> Json:
+        engine, reception = self._engine, self._engine.outposts.reception
+        await reception.admit(token)
+        self._queues.heard(token)
+        report = Report.parse(
+            await asyncio.to_thread(self._fetch, message["pointer"]) if "pointer" in message else message
+        )
+        if report.accepted:
+            claim = Claim(token.attempt_id, report.worker or "", report.beats)
+            return await engine.streams.ask(token.flow_id, claim, lambda flow, events: None)
+        body = await reception.serve(token, reception.desk_of(token), report)
+        return body and await self._queues.pointer_if_large(
+            await engine.streams.read(token.flow_id, lambda flow: flow), token, body
+        )
+
+    def _fetch(self, pointer: Json) -> bytes:
+        try:
+            if self._blobs.size(pointer["digest"]) is None:
+                raise BadMessage(
+                    "its pointer names no blob in the store; do the worker and the nodes use the same --vfs?"
+                )
+            with self._blobs.open_blob(pointer["digest"]) as stream:
+                return stream.read()
+        except (KeyError, TypeError, ValueError) as error:
+            raise BadMessage(f"its pointer cannot be followed: {error}") from None
+        except OSError as error:
+            raise Unavailable(f"the blob store cannot be read: {error}") from error
+
+
+def _decode(value: bytes) -> dict[str, Json]:
+    try:
+        return msgspec.json.decode(value, type=dict)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return {}

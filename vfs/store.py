@@ -1,0 +1,189 @@
+"""The blob store, on any fsspec URL."""
+
+import errno
+import io
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+
+from phaseline.vfs.blobs import Blobs
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+Result = TypeVar("Result")
+
+_DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
+_OUTAGE_PATIENCE_S = 15 * 60
+_READ_AHEAD_BYTES = 8 * 1024 * 1024
+# Left alone, s3fs and botocore each retry for long, and an upload holds ten parts of 50 MB in memory.
+_S3_CLIENT = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 1}}}
+_S3_UPLOAD = {"chunksize": 16 * 1024 * 1024, "max_concurrency": 2}
+
+
+class BlobStore(Blobs):
+    """Every failure is an `OSError`."""
+
+    def __init__(self, url: str | Path) -> None:
+        self.url = url
+        self._patience_s = 0.0
+        self._origin = self
+
+    def patient(self) -> "BlobStore":
+        """The same store for those who would sooner wait out an outage than fail, as skills would."""
+        other = BlobStore(self.url)
+        other._origin, other._patience_s = self._origin, _OUTAGE_PATIENCE_S
+        return other
+
+    @cached_property
+    def _location(self) -> tuple[Any, str]:
+        from fsspec import filesystem as filesystem_of
+        from fsspec.core import url_to_fs
+
+        if self._origin is not self:
+            return self._origin._location
+        if isinstance(self.url, Path):  # Not parsed as a URL, since a folder's name may hold "::".
+            return filesystem_of("file"), self.url.as_posix()
+        # A cached listing would hide the blobs that other processes add.
+        options = {"use_listings_cache": False, "skip_instance_cache": True} | (_S3_CLIENT if self._is_s3 else {})
+        filesystem, root = url_to_fs(self.url, **options)
+        if self._is_s3:
+            filesystem.retries = 2
+        return filesystem, root.rstrip("/")
+
+    @property
+    def _is_s3(self) -> bool:
+        return str(self.url).startswith(("s3://", "s3a://"))
+
+    @cached_property
+    def _is_local(self) -> bool:
+        return "file" in self._location[0].protocol
+
+    def check(self) -> None:
+        """Raise now if the URL cannot work. A folder or a bucket that is missing is made."""
+        filesystem, root = self._location
+        if self._is_local:
+            self.spool_folder()
+        else:
+            self._reach(lambda: filesystem.makedirs(root, exist_ok=True))
+
+    def spool_folder(self) -> Path | None:
+        if not self._is_local:
+            return None
+        folder = Path(self._location[1], "spool")  # On the blobs' own disk, so that adopting is a rename.
+        _make_durable_folder(folder)
+        return folder
+
+    def open_blob(self, digest: str) -> IO[bytes]:
+        filesystem, path, size = self._location[0], self._path(digest), self.size(digest)
+        if size is None:
+            raise OSError(errno.EIO, f"the blob {digest} is missing from {self.url}")
+        if self._is_local:
+            return cast(IO[bytes], filesystem.open(path, "rb"))
+        ranges = _Ranges(size, lambda start, end: self._reach(lambda: filesystem.cat_file(path, start=start, end=end)))
+        return io.BufferedReader(ranges, _READ_AHEAD_BYTES)
+
+    def size(self, digest: str) -> int | None:
+        """None if there is no such blob."""
+        path = self._path(digest)
+        try:
+            return int(self._reach(lambda: self._location[0].size(path)))
+        except FileNotFoundError:
+            return None
+
+    def adopt(self, spooled: Path, digest: str) -> None:
+        filesystem, path = self._location[0], self._path(digest)
+        if self._is_local:
+            _move_durably(spooled, Path(path))
+        elif self.size(digest) != spooled.stat().st_size:
+            if not self._is_s3:
+                self._reach(lambda: filesystem.makedirs(path.rpartition("/")[0], exist_ok=True))
+            self._reach(lambda: filesystem.put_file(str(spooled), path, **_S3_UPLOAD if self._is_s3 else {}))
+
+    def _path(self, digest: str) -> str:
+        match = _DIGEST.fullmatch(digest)
+        if match is None:
+            raise ValueError(f"expected a digest of the form sha256:<64 hex digits>, but found {digest!r}")
+        return f"{self._location[1]}/sha256/{match[1][:2]}/{match[1]}"
+
+    def _reach(self, action: Callable[[], Result]) -> Result:
+        if self._is_local:
+            return action()
+        from tenacity import Retrying, retry_if_not_exception_type, stop_after_delay, wait_exponential
+
+        final = (FileNotFoundError, PermissionError)
+        retrying = Retrying(
+            retry=retry_if_not_exception_type(final),
+            stop=stop_after_delay(self._patience_s),
+            wait=wait_exponential(0.1, max=2),
+            reraise=True,
+        )
+        try:
+            return retrying(action)
+        except final:
+            raise
+        except Exception as error:  # Each file system's client has errors of its own.
+            raise ConnectionError(errno.EIO, f"the blob store {self.url} cannot be reached: {error}") from error
+
+
+class _Ranges(io.RawIOBase):
+    """A remote blob, of which each piece is fetched on its own, so that a read can go on after an outage."""
+
+    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
+        self._size = size
+        self._fetch = fetch
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self._take(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        end = min(self._position + count, self._size)
+        data = self._fetch(self._position, end) if self._position < end else b""
+        self._position += len(data)
+        return data
+
+
+def _move_durably(source: Path, target: Path) -> None:
+    if not target.exists():
+        _make_durable_folder(target.parent)
+        with source.open("rb+") as file:
+            os.fsync(file.fileno())
+        source.replace(target)
+    _sync_folder(target.parent)  # Even if it was there: whoever put it there may not have synced yet.
+
+
+def _make_durable_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_durable_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
