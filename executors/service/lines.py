@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential, wait_random
 from yarl import URL
 
 from phaseline.bridge.messages import Ack, AttemptMessage
@@ -97,7 +97,7 @@ class Line:
             for_long = stop_after_delay(self._insist_for_s)
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(Away),
-                wait=wait_exponential_jitter(0.05, 1, jitter=0.1),
+                wait=wait_exponential(0.05, 1) + wait_random(0, 0.1),
                 stop=lambda state: self.hung_up or for_long(state),
                 reraise=True,
             )

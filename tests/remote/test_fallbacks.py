@@ -66,7 +66,6 @@ async def test_work_waits_out_an_outage_and_a_restart_using_no_retry(rig, site, 
     assert [each["attempt"] for each in scripted.attempts] == [1]
 
 
-@pytest.mark.xfail(strict=True, reason="work is released to an endpoint that has not been probed yet")
 async def test_a_restart_does_not_extend_the_wait_for_a_service(rig, site, scripted):
     await scripted.stop()
     flow = await site.start(await rig.open(), site.task("work"))

@@ -160,7 +160,6 @@ async def test_cancel_reaches_an_attempt_from_before_a_restart(rig, site, script
     await until(lambda: scripted.cancelled == [scripted.attempts[0]["token"]], 10)
 
 
-@pytest.mark.xfail(strict=True, reason="it is taken for an attempt that was never accepted")
 async def test_an_accepted_attempt_is_kept_when_a_restart_renames_its_endpoint(rig, site, scripted, monkeypatch):
     monkeypatch.setattr("phaseline.orchestrator.runtime.remote.outposts.UNACCEPTED_GRACE_MS", 0)
     flow = await site.start(await rig.open(), site.task("work", heartbeatTimeout=300, retryCount=0))

@@ -57,6 +57,8 @@ class Gate:
         """Whether anything moved. The dispatcher has seen the effects by the time this returns."""
         if outage := self.service.outage:
             return await self._decide((each, commands.Repark(each[1], outage)) for each in self._for_room)
+        if self._for_recovery and not any(each.health for each in self.service.endpoints):
+            return False  # After a restart, only a good probe ends an outage.
         skill_id = next(chain(self._for_recovery.values(), self._for_room.values()), None)
         room = 0 if skill_id is None else self.service.room_for(skill_id)
         if not room:

@@ -113,7 +113,11 @@ class Outposts:
             token, AttemptDesk(self._flows, flow.id, attempt_id), delivery, patience_ms
         )
         errand.is_adopted = not is_new
-        task = self._tasks.spawn(self._see_off(errand, standing) if is_new else self._await_again(errand))
+        task = self._tasks.spawn(
+            self._see_off(errand, standing)
+            if is_new
+            else self._await_again(errand, was_accepted=execution.endpoint is not None)
+        )
         task.add_done_callback(lambda _: self._forget(errand))
         return lambda: self._give_up(errand, task)
 
@@ -141,8 +145,8 @@ class Outposts:
             command = commands.Fail(attempt_id, self._breakage(errand, error), "broken")
         self._flows.tell(flow_id, command)
 
-    async def _await_again(self, errand: Errand) -> None:
-        attempt_id, was_accepted = errand.token.attempt_id, errand.delivery.endpoint is not None
+    async def _await_again(self, errand: Errand, *, was_accepted: bool) -> None:
+        attempt_id = errand.token.attempt_id
         await asyncio.shield(self.public_url)  # Until then it has no way to be heard.
         try:
             async with errand.watching(
