@@ -15,7 +15,7 @@ from phaseline.orchestrator.cli.demo_service import demo_service
 from phaseline.orchestrator.cli.local import LocalRun
 from phaseline.orchestrator.cli.project import compile_file, open_definition
 from phaseline.orchestrator.cli.screen import Screen
-from phaseline.orchestrator.cli.settings import Settings, load_settings
+from phaseline.orchestrator.cli.settings import Settings, load_settings, warn_if_clustered
 from phaseline.orchestrator.client.sources import DefinitionFile
 from phaseline.orchestrator.core.resources import FlowState
 
@@ -27,12 +27,16 @@ _AGENT_CONFIG = {"executorType": "remote", "targetService": _SERVICE}
 def run_demo(
     screen: Screen, flow_input: dict[str, Any] | None, files: Sequence[Path], out: Path, *, yes: bool, remote: bool
 ) -> FlowState:
-    file, limits = open_definition(Path(skills.__file__).parent), load_settings().limits
+    warn_if_clustered(given := load_settings(), "demo")
+    file, limits = open_definition(Path(skills.__file__).parent), given.limits
     services = {}
     with TemporaryDirectory(prefix="phaseline-demo-") as data_dir, ExitStack() as stack:
         if remote:
             service = stack.enter_context(demo_service(skills.__name__))
-            file, services = _with_remote_phases(file), {_SERVICE: {"url": service.url, "secret": service.secret}}
+            file, services = (
+                with_remote_phases(file, _AGENT_CONFIG),
+                {_SERVICE: {"url": service.url, "secret": service.secret}},
+            )
             screen.line(
                 f'Build and Review run at the service "{_SERVICE}": {service.url}, process {service.process_id}'
             )
@@ -45,10 +49,11 @@ def run_demo(
         return local.start(flow_input, files)
 
 
-def _with_remote_phases(file: DefinitionFile) -> DefinitionFile:
+def with_remote_phases(file: DefinitionFile, agent_config: dict[str, str]) -> DefinitionFile:
+    """The demo's definition, with Build and Review run where `agent_config` says."""
     source = compile_file(file, Limits()).source
     entries = [
-        {"activityId": activity_id, "config": {"agentConfig": _AGENT_CONFIG}}
+        {"activityId": activity_id, "config": {"agentConfig": agent_config}}
         for phase in source["phases"]
         if phase["phaseId"] in _REMOTE_PHASES
         for activity_id in phase["activities"]

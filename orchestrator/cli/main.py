@@ -27,6 +27,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         steering.advance,
         steering.retry,
         steering.cancel,
+        steering.purge,
     ],
     "Look at a server and its flows": [
         inspecting.list_,

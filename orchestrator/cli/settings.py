@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.kafka_settings import kafka_table
 from phaseline.orchestrator.cli.service_settings import Tables, service_tables
 from phaseline.orchestrator.core.errors import did_you_mean
 
@@ -48,6 +50,7 @@ class Settings(BaseSettings):
     limits: dict[str, PositiveInt] = {}
     public_url: Annotated[str | None, AfterValidator(_public_url)] = None
     services: Annotated[Tables, NoDecode] = {}
+    kafka: Annotated[dict[str, Any], NoDecode] = {}
     secret: str | None = None
     """An executor's own. What an orchestrator sends to a service is in `services`."""
     concurrency: PositiveInt = 256
@@ -63,16 +66,25 @@ class Settings(BaseSettings):
         return Limits(**self.limits)
 
 
-def load_settings(config: Path | None = None, *, services: Sequence[str] | None = None, **flags: object) -> Settings:
+def load_settings(
+    config: Path | None = None,
+    *,
+    services: Sequence[str] | None = None,
+    kafka: str | None = None,
+    topic_prefix: str | None = None,
+    **flags: object,
+) -> Settings:
     """A flag that is None was not given."""
     path = config or DEFAULT_FILE
     in_file = _read(path) if config or path.exists() else {}
     tables = service_tables(in_file.pop("services", {}), path, services or ())
+    cluster = kafka_table(in_file.pop("kafka", {}), path, kafka, topic_prefix)
     try:
         variables = EnvSettingsSource(Settings)()
     except SettingsError:
         raise WrongUsage("PHASELINE_LIMITS is not JSON; set one limit with PHASELINE_LIMITS__<NAME>") from None
     variables.pop("services", None)
+    variables.pop("kafka", None)
     layers = [
         _anchored(_checked(in_file, f"{path}: "), path.parent),
         _checked(variables, "PHASELINE_"),
@@ -80,7 +92,13 @@ def load_settings(config: Path | None = None, *, services: Sequence[str] | None 
     ]
     merged = {name: value for layer in layers for name, value in layer.items()}
     merged["limits"] = {name: value for layer in layers for name, value in layer.get("limits", {}).items()}
-    return Settings.model_construct(**merged, services=tables)
+    return Settings.model_construct(**merged, services=tables, kafka=cluster)
+
+
+def warn_if_clustered(settings: Settings, command: str) -> None:
+    if settings.kafka:
+        note = f"Kafka is set, but `{command}` does not use it; `phaseline start` starts a flow on a cluster"
+        print(f"warning: {note}", file=sys.stderr)
 
 
 def is_module_name(source: str) -> bool:

@@ -16,13 +16,19 @@ Input = Annotated[str | None, Option("--input", metavar="JSON", help="The flow's
 InputFiles = Annotated[
     list[Path] | None, Option("--input-file", metavar="FILE", help="A file for /inputs/. Repeatable.")
 ]
+Kafka = Annotated[
+    str | None, Option("--kafka", metavar="HOST:PORT", help="The cluster's brokers, with commas between them.")
+]
 PublicUrl = Annotated[
-    str | None, Option("--public-url", metavar="URL", help="Where services call back. Default: where it listens")
+    str | None, Option("--public-url", metavar="URL", help="Where executors call back. Default: where it listens")
 ]
 Services = Annotated[
     list[str] | None,
     Option("--service", metavar="NAME=URL", help="A service. Repeatable; the same name again adds an endpoint."),
 ]
 Skills = Annotated[list[str] | None, Option("--skills", metavar="PY", help="A file or module of skills. Repeatable.")]
+TopicPrefix = Annotated[
+    str | None, Option("--topic-prefix", metavar="P", help="Of the cluster's topics. Default: phaseline")
+]
 Url = Annotated[str | None, Option("--url", metavar="URL", help="The server. Default: http://127.0.0.1:8700")]
 Yes = Annotated[bool, Option("--yes", help="Approve confirmations, and advance held phases.")]

@@ -14,9 +14,11 @@ from phaseline.orchestrator.cli.commands.flags import (
     DataDir,
     Input,
     InputFiles,
+    Kafka,
     PublicUrl,
     Services,
     Skills,
+    TopicPrefix,
     Yes,
 )
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
@@ -53,9 +55,10 @@ def run(
     from phaseline.orchestrator.cli.local import LocalRun
     from phaseline.orchestrator.cli.project import open_definition, skills_for
     from phaseline.orchestrator.cli.screen import Screen
-    from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings
+    from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings, warn_if_clustered
 
     settings = load_settings(data_dir=data_dir, skills=skills, services=services, public_url=public_url)
+    warn_if_clustered(settings, "run")
     file = open_definition(path)
     json_stream = reserve_stdout() if as_json else None
     screen = Screen()
@@ -122,10 +125,12 @@ def serve(
     ] = None,
     services: Services = None,
     public_url: PublicUrl = None,
+    kafka: Kafka = None,
+    topic_prefix: TopicPrefix = None,
     vfs: Annotated[str | None, Option(metavar="URL", help="An fsspec URL for the bytes of files.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="The settings file. Default: phaseline.toml")] = None,
 ) -> None:
-    """Serve the HTTP API, and go on with the stored flows."""
+    """Serve the HTTP API, alone or as a node of a cluster."""
     with suppress(KeyboardInterrupt):  # A signal is how a server is meant to end.
         from phaseline.orchestrator.cli.server import serve_with
         from phaseline.orchestrator.cli.settings import load_settings
@@ -139,6 +144,8 @@ def serve(
             definitions=definitions,
             services=services,
             public_url=public_url,
+            kafka=kafka,
+            topic_prefix=topic_prefix,
             vfs=vfs,
         )
         serve_with(settings)
@@ -147,11 +154,16 @@ def serve(
 def executor(
     skills: Skills = None,
     # Not the setting `port`, which is the server's in a file that the two share.
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8701,
+    port: Annotated[int | None, Option(metavar="N", min=0, max=65535, help="0 picks a free one. Default: 8701")] = None,
     host: Annotated[
         str | None,
         Option("--host", metavar="HOST", help="Beyond loopback it needs PHASELINE_SECRET. Default: 127.0.0.1"),
     ] = None,
+    queue: Annotated[
+        str | None, Option(metavar="NAME", help="Take this Kafka queue's tasks, and open no port.")
+    ] = None,
+    kafka: Kafka = None,
+    topic_prefix: TopicPrefix = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Attempts at a time. Default: 256")] = None,
     drain_timeout: Annotated[
         str | None, Option(metavar="TIME", help="How long attempts may go on after a signal. Default: 30s")
@@ -161,12 +173,26 @@ def executor(
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, unless that is in the same file.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="The settings file. Default: phaseline.toml")] = None,
 ) -> None:
-    """Run skills as a service, over HTTP and WebSocket."""
+    """Run skills as a service, over HTTP and WebSocket, or as a Kafka worker."""
+    if queue is None and (kafka, topic_prefix) != (None, None):
+        raise WrongUsage("--kafka and --topic-prefix are for a worker, which needs --queue NAME")
+    if queue is not None and (port, host, tls_cert, tls_key) != (None,) * 4:
+        raise WrongUsage("a worker opens no port, so --queue does not go with --port, --host, --tls-cert or --tls-key")
     with suppress(KeyboardInterrupt):
-        from phaseline.orchestrator.cli.executor import serve_skills
+        from phaseline.orchestrator.cli.executor import serve_skills, take_tasks
         from phaseline.orchestrator.cli.settings import load_settings
 
         settings = load_settings(
-            config, skills=skills, host=host, concurrency=concurrency, drain_timeout=drain_timeout, vfs=vfs
+            config,
+            skills=skills,
+            host=host,
+            concurrency=concurrency,
+            drain_timeout=drain_timeout,
+            vfs=vfs,
+            kafka=kafka,
+            topic_prefix=topic_prefix,
         )
-        serve_skills(settings, port, (tls_cert, tls_key))
+        if queue is None:
+            serve_skills(settings, port, (tls_cert, tls_key))
+        else:
+            take_tasks(settings, queue)

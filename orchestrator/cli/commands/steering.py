@@ -9,7 +9,7 @@ from typer import Argument, Option
 from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json, read_texts
 from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Url
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
-from phaseline.orchestrator.cli.text import one_line
+from phaseline.orchestrator.cli.text import one_line, print_json
 from phaseline.orchestrator.core.errors import NotFound, did_you_mean
 
 if TYPE_CHECKING:
@@ -161,6 +161,17 @@ def retry(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
 def cancel(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
     """End a flow for good."""
     _act(flow_id, url, as_json, lambda flow: flow.cancel())
+
+
+def purge(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+    """Delete a finished flow's history for good."""
+    from phaseline.orchestrator.cli.remote import on_server
+
+    on_server(url, lambda client: client.flow(flow_id).purge())
+    if as_json:
+        print_json({"flowId": flow_id, "purged": True})
+    else:
+        print(one_line(f"Purged flow {flow_id}"))
 
 
 def _act(flow_id: str, url: str | None, as_json: bool, action: Callable[["Flow"], Awaitable["FlowState"]]) -> None:
