@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable
 
-.PHONY: install demo demo-remote test lint bench lock
+.PHONY: install demo demo-remote cluster test lint bench lock
 
 install: .venv/.installed
 
@@ -12,6 +12,9 @@ demo: .venv/.installed
 
 demo-remote: .venv/.installed
 	@if [ -t 0 ]; then yes=; else yes=--yes; fi; $(BIN)/phaseline demo --remote $$yes --out demo-output
+
+cluster: .venv/.installed
+	@$(BIN)/python -m deploy.local.cluster --out demo-output
 
 test: .venv/.installed-dev
 	$(BIN)/pytest

@@ -56,6 +56,6 @@ def _checked(key: str, value: Any, place: str) -> Any:
     if type(value) is not (int if key == "partitions" else str):
         raise WrongUsage(f"{place}: expected {'a whole number' if key == 'partitions' else 'text'}")
     # Before any check that quotes the servers, since people put credentials into addresses.
-    if key == "servers" and any(mark in str(value) for mark in "@?;="):
+    if key == "servers" and any(mark in str(value) for mark in "@?;={"):
         raise WrongUsage(f"{place}: expected HOST:PORT alone; a username and a password are settings of their own")
     return value

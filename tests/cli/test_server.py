@@ -48,8 +48,11 @@ def test_a_flow_is_steered_from_start_to_end(here):
         (listed,) = here.json("files", flow, "--at", first_note, "--out", "past")
         assert (here.folder / "past" / listed["path"].lstrip("/")).read_text() == "备注 "
         assert here.json("rollback", flow, "a", "--feedback", "again")["currentPhase"] == "a"
+        assert "cancel it first" in here.run("purge", flow, code=1).stderr
         here.run("cancel", flow)
         assert here.run("list", "--status", "cancelled").stdout.splitlines()[1].split()[:2] == [flow, "gated"]
+        assert here.json("purge", flow) == {"flowId": flow, "purged": True}
+        assert here.json("list") == []
         assert server.stop(signal.SIGTERM) == 0
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.service_settings import service_configs
 from phaseline.orchestrator.cli.settings import load_settings
 
@@ -118,4 +119,51 @@ def test_a_bad_service_is_refused_without_its_secret(monkeypatch, text, variable
         monkeypatch.setenv(f"PHASELINE_{name}", value)
     with pytest.raises(WrongUsage, match=message) as refusal:
         service_configs(load_settings(services=flags).services)
+    assert "hush" not in str(refusal.value)
+
+
+def test_kafka_is_put_together_from_the_file_variables_and_flags(monkeypatch):
+    config = Path("site/site.toml")
+    config.parent.mkdir()
+    config.write_text('kafka = "a:1"')
+    assert load_settings(config).kafka == {"servers": "a:1"}
+    config.write_text('[kafka]\nservers = "a:1"\ntopic_prefix = "file"\nca_file = "ca.pem"\nusername = "me"')
+    monkeypatch.setenv("PHASELINE_KAFKA", "b:1,c:1")
+    monkeypatch.setenv("PHASELINE_KAFKA__PASSWORD", "007")
+    monkeypatch.setenv("PHASELINE_KAFKA__PARTITIONS", "3")
+    monkeypatch.setenv("PHASELINE_KAFKA__TOPIC_PREFIX", "variable")
+    monkeypatch.setenv("PHASELINE_KAFKA_PORT", "what Kubernetes sets for a service of that name")
+    assert load_settings(config, topic_prefix="flag").kafka == {
+        "servers": "b:1,c:1",
+        "topic_prefix": "flag",
+        "partitions": 3,
+        "ca_file": "site/ca.pem",
+        "username": "me",
+        "password": "007",
+    }
+    assert load_settings(config, kafka="d:1").kafka["servers"] == "d:1"
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "message"),
+    [
+        ("kafka = ['hush']", {}, "phaseline.toml: kafka: expected"),
+        ("kafka = 'me:hush@a:1'", {}, "phaseline.toml: kafka: expected HOST:PORT alone"),
+        ("kafka = 'a'", {}, "as HOST:PORT, but found 'a'"),
+        ("kafka.pasword = 'hush'", {}, 'kafka.pasword: unknown setting; did you mean "password"'),
+        ("kafka.password = ['hush']", {}, "kafka.password: expected text"),
+        ("kafka.password = 'hush'", {}, "servers are not set"),
+        ("kafka = 'a:1'", {"KAFKA__PASSWORD": "hush"}, "go with a security_protocol"),
+        ("kafka = 'a:1'", {"KAFKA__PARTITIONS": "hush"}, "PHASELINE_KAFKA__PARTITIONS: expected a whole number"),
+        ("kafka = 'a:1'", {"KAFKA__SECRET": "hush"}, "PHASELINE_KAFKA__SECRET: unknown setting"),
+        ("kafka = 'a:1'", {"KAFKA__SECURITY_PROTOCOL": "SSL", "KAFKA__CA_FILE": "no.pem"}, "cannot read Kafka's cert"),
+        ("", {"KAFKA": '{"password": "hush"}'}, "PHASELINE_KAFKA: expected HOST:PORT alone"),
+    ],
+)
+def test_bad_kafka_settings_are_refused_without_the_password(monkeypatch, text, variables, message):
+    Path("phaseline.toml").write_text(text)
+    for name, value in variables.items():
+        monkeypatch.setenv(f"PHASELINE_{name}", value)
+    with pytest.raises(WrongUsage, match=message) as refusal:
+        kafka_config(load_settings().kafka)
     assert "hush" not in str(refusal.value)

@@ -1,0 +1,16 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t phaseline .
+FROM python:3.11-slim AS build
+COPY . /source
+RUN python -m venv /opt/phaseline \
+    && /opt/phaseline/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
+
+FROM python:3.11-slim
+RUN useradd --uid 10001 --create-home phaseline && install -d -o phaseline /data
+COPY --from=build /opt/phaseline /opt/phaseline
+COPY definitions /opt/definitions
+ENV PATH=/opt/phaseline/bin:$PATH PHASELINE_DATA_DIR=/data
+USER phaseline
+WORKDIR /home/phaseline
+EXPOSE 8700
+ENTRYPOINT ["phaseline"]
+CMD ["serve", "--host", "0.0.0.0"]
