@@ -1,6 +1,6 @@
 """`Context`: all that a skill knows of its flow, and all that it can do to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,10 +9,12 @@ from phaseline.bridge.outcomes import Ask, Step
 from phaseline.bridge.values import checked, copied, digest_of
 from phaseline.executors.attempt import Attempt
 from phaseline.executors.calls import Bridge, called
-from phaseline.vfs.files import Files
+from phaseline.vfs.files import Files, StrPath
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
+
+    from phaseline.vfs.workdir import Workdir
 
 
 class Suspended(BaseException):
@@ -96,6 +98,16 @@ class Context:
         from phaseline.vfs.filesystem import WorkspaceFileSystem
 
         return WorkspaceFileSystem(self._attempt.workspace)
+
+    def workdir(self, path: StrPath = ".", ignore: str | Iterable[str] = ()) -> "Workdir":
+        """For `with` or `async with`: a real, temporary directory that holds a folder of the flow.
+
+        Leaving it normally stages what changed, except at paths that the gitignore patterns in `ignore` cover.
+        """
+        from phaseline.vfs.workdir import Workdir
+
+        workspace = self._attempt.workspace
+        return Workdir(workspace, workspace.resolve(path), ignore)
 
     def progress(self, message: str, /, **data: object) -> None:
         """Tell whoever is watching now. It is not stored."""

@@ -7,18 +7,32 @@ import io
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from phaseline.vfs.manifest import File
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 INLINE_BYTES = 4096
 """Files up to this size travel inside events, and so cost no sync of their own."""
 CHUNK_BYTES = 1024 * 1024
+AT_ONCE = 16
+"""How many blobs to wait for at a time."""
+
+
+def concurrently(action: Callable[[Item], Result], items: Collection[Item]) -> list[Result]:
+    """The results in order, of an action that waits for a store. Nothing runs on once this has returned or raised."""
+    if len(items) < 2:
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(AT_ONCE, "phaseline-blobs") as pool:
+        return list(pool.map(action, items))
 
 
 class Blobs(ABC):
@@ -34,6 +48,10 @@ class Blobs(ABC):
     def spool_folder(self) -> Path | None:
         """Where to keep a file while it is written; None for the system's temporary folder."""
         return None
+
+    def prefetch(self, digests: Iterable[str]) -> None:
+        """Told that all these are about to be opened, for a store that can get them more cheaply together."""
+        return
 
     def open(self, file: File) -> IO[bytes]:
         return io.BytesIO(file.data) if file.data is not None else self.open_blob(file.digest)

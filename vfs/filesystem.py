@@ -35,7 +35,8 @@ class WorkspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def info(self, path: Any, **kwargs: Any) -> dict[str, Any]:
         path = self._strip_protocol(path)
         if file := self._workspace.find(path):
-            return {"name": path, "type": "file", "size": file.size, "digest": file.digest}
+            special = {key: value for key, value in (("executable", file.executable), ("link", file.link)) if value}
+            return {"name": path, "type": "file", "size": file.size, "digest": file.digest, **special}
         if path in self._made_folders or path == self._workspace.home or self._workspace.exists(path):
             return {"name": path, "type": "directory", "size": 0}
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -104,8 +105,11 @@ class WorkspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise ValueError(f"expected the mode r, w, x or a, but found {mode!r}")
         if mode == "xb" and self.exists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-        writer = self._workspace.create(path)
-        if mode == "ab" and self._workspace.find(path):
+        continued = self._workspace.find(path) if mode == "ab" else None
+        if continued and continued.link:
+            raise OSError(errno.EINVAL, "a link cannot be appended to", path)
+        writer = self._workspace.create(path, executable=bool(continued and continued.executable))
+        if continued:
             with self._workspace.open(path) as existing:
                 writer.copy_from(existing)
         return io.BufferedWriter(writer)

@@ -17,6 +17,16 @@ from phaseline.vfs.versions import Versions
 FOLDER = "folder"
 
 
+def whole(folder: str) -> str:
+    """What stands in recorded reads for all that is under a folder: its path and one more `/`, as no file's has."""
+    return folder + "/"
+
+
+def whole_folder(read: str) -> str | None:
+    """The folder, if a recorded read is that of a whole one."""
+    return read[:-1] if read.endswith("/") and read != "/" else None
+
+
 class File(Struct, frozen=True, omit_defaults=True, rename="camel"):
     digest: str
     size: int
@@ -30,6 +40,11 @@ class File(Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def content(self) -> tuple[str, bool, str | None]:
         return self.digest, self.executable, self.link
+
+    @property
+    def fingerprint(self) -> str:
+        """Its content as text. A link's bytes are its target, so the digest covers that."""
+        return self.digest + ("+link" if self.link else "+executable" if self.executable else "")
 
 
 Changes: TypeAlias = dict[str, File | None]
@@ -100,9 +115,15 @@ class Tree(ABC):
         return next(above, None) or next((under for under, _ in self.walk(path)), None)
 
     def observe(self, path: str) -> str | None:
-        """What a reader learns of a path: its file's digest, that it is a folder, or that nothing is there."""
+        """What a reader learns of a path: its file's fingerprint, that it is a folder, or that nothing is there.
+
+        Of `whole(folder)`, it is one digest of the paths and fingerprints of all the files under it.
+        """
+        if folder := whole_folder(path):
+            lines = sorted(f"{each}\t{file.fingerprint}" for each, file in self.walk(folder))
+            return "sha256:" + hashlib.sha256("\n".join(lines).encode()).hexdigest()
         if file := self.get(path):
-            return file.digest
+            return file.fingerprint
         return FOLDER if self.is_folder(path) else None
 
     def listing_digest(self, folder: str) -> str:

@@ -48,6 +48,11 @@ def join(folder: str, name: str) -> str:
     return f"/{name}" if folder == "/" else f"{folder}/{name}"
 
 
+def relative(path: str, folder: str) -> str:
+    """The way from a folder to a path within it."""
+    return path.removeprefix(folder).lstrip("/")
+
+
 def lineage(path: str) -> Iterator[tuple[str, str]]:
     """Each (folder, name) on the way from `path` up to the root."""
     while path != "/":

@@ -100,4 +100,5 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def _file_info(flow_id: str, file: dict[str, Any]) -> dict[str, Any]:
-    return {"name": flow_id + file["path"], "type": "file", "size": file["size"], "digest": file["digest"]}
+    shown: dict[str, Any] = {key: file[key] for key in ("size", "digest", "executable", "link") if key in file}
+    return {"name": flow_id + file["path"], "type": "file", **shown}

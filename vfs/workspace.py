@@ -11,9 +11,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import IO
 
-from phaseline.vfs import paths
+from msgspec.structs import replace
+
+from phaseline.vfs import links, paths
 from phaseline.vfs.blobs import INLINE_BYTES, Blobs, BlobWriter
-from phaseline.vfs.manifest import Changes, File, Overlay, Tree, same_content
+from phaseline.vfs.manifest import Changes, File, Overlay, Tree, same_content, whole
 
 _INLINE_BYTES_PER_ATTEMPT = 8 * 1024 * 1024
 """Past this, small files go to the blob store too, which bounds the size of one event."""
@@ -28,8 +30,8 @@ class Workspace:
         self.files_read: dict[str, str | None] = {}
         self.folders_listed: dict[str, str] = {}
         self._tree = Overlay(snapshot)
-        self._max_file_bytes = max_file_bytes
-        self._inline_bytes_left = _INLINE_BYTES_PER_ATTEMPT
+        self.max_file_bytes = max_file_bytes
+        self.inline_bytes_left = _INLINE_BYTES_PER_ATTEMPT
         self._lock = threading.Lock()
 
     def resolve(self, path: str | os.PathLike[str]) -> str:
@@ -59,17 +61,25 @@ class Workspace:
         candidates = (paths.join(folder, name) for name in self._tree.names(folder))
         return sorted(path for path in candidates if self._tree.get(path) or self._tree.is_folder(path))
 
+    def read_folder(self, folder: str) -> dict[str, File]:
+        """The files under a folder. One record stands for them all, so the journal does not grow with their number."""
+        if self.find(folder):
+            raise _os_error(errno.ENOTDIR, folder)
+        self._record_listing(folder)
+        self._record_read(whole(folder))
+        return dict(self._tree.walk(folder))
+
     def open(self, path: str) -> IO[bytes]:
         return self.blobs.open(self.require(path))
 
-    def create(self, path: str) -> BlobWriter:
+    def create(self, path: str, *, executable: bool = False) -> BlobWriter:
         """A writer whose file is staged when it is closed."""
         self._check_writable(path)
         return BlobWriter(
             self.blobs,
-            self._max_file_bytes,
+            self.max_file_bytes,
             inline_bytes=INLINE_BYTES if self.fits_inline(INLINE_BYTES) else 0,
-            on_stored=lambda file: self.stage(path, file),
+            on_stored=lambda file: self.stage(path, replace(file, executable=executable)),
         )
 
     def write(self, path: str, data: bytes) -> None:
@@ -78,13 +88,30 @@ class Workspace:
 
     def fits_inline(self, size: int) -> bool:
         """Whether a file of this size is written without touching the blob store."""
-        return size <= INLINE_BYTES <= self._inline_bytes_left
+        return size <= INLINE_BYTES <= self.inline_bytes_left
 
     def stage(self, path: str, file: File) -> None:
+        if file.link:
+            links.check(path, file.link)
         with self._lock:
             self._check_writable(path)
-            self._inline_bytes_left -= len(file.data or b"")
+            self.inline_bytes_left -= len(file.data or b"")
             self._put(path, file)
+
+    def stage_all(self, changes: Changes) -> None:
+        """All of them, or none."""
+        with self._lock:
+            self.check_all(changes)
+            for path, file in changes.items():
+                self.inline_bytes_left -= len(file.data or b"") if file else 0
+                self._put(path, file)
+
+    def check_all(self, changes: Changes) -> None:
+        merged = Overlay(self._tree, changes)
+        for path, file in changes.items():
+            _check_not_read_only(path)
+            if file and (other := merged.obstacle(path)):
+                raise FileExistsError(errno.EEXIST, f"{path} cannot stand beside {other}, which the flow still has")
 
     def delete(self, path: str) -> None:
         """Delete a file, or a folder with all that is under it."""

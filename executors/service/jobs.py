@@ -144,7 +144,7 @@ class Job:
 
     def tidy(self) -> None:
         if isinstance(blobs := vars(self).get("blobs"), RelayedBlobs):
-            blobs.discard()
+            self._loop.run_in_executor(None, blobs.discard)  # A workdir may have left thousands.
 
     def _post(self, message: dict[str, Json]) -> None:
         if self.stopped.is_set() or ("progress" in message and len(self._outbox) >= _MAX_QUEUED_PROGRESS):

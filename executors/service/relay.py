@@ -1,15 +1,18 @@
 """Bytes by way of the orchestrator, for a service with no blob store of its own.
 
-They are kept in a temporary folder for the attempt, and sent only when a step or the result names them.
+They are kept in a temporary folder for the attempt, and sent only when a step or the result names them. Either way,
+any number of them take one request.
 """
 
 import asyncio
 import errno
 import hashlib
+import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from functools import cached_property, partial
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +22,12 @@ from yarl import URL
 from phaseline.bridge.transports import describe
 from phaseline.executors.service.lines import Line, detail_of
 from phaseline.executors.service.snapshots import Source
-from phaseline.vfs.blobs import CHUNK_BYTES, Blobs
-from phaseline.vfs.manifest import Changes
+from phaseline.vfs.blobs import CHUNK_BYTES, Blobs, BlobWriter
+from phaseline.vfs.manifest import Changes, File
+from phaseline.vfs.packs import BadPack, pack, unpack
+
+_DIGESTS_PER_FETCH = 20_000
+"""Keeps the list of them far below the limit on a body."""
 
 
 class RelayedBlobs(Blobs):
@@ -29,59 +36,88 @@ class RelayedBlobs(Blobs):
         self._line = line
         self._source = source
         self._seen_at = seen_at
-        self._unsent: set[str] = set()
-
-    @cached_property
-    def _folder(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="phaseline-", ignore_cleanup_errors=True)
+        self._here: set[str] = set()
+        self._fetched_or_sent: set[str] = set()
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._lock = threading.Lock()
 
     def spool_folder(self) -> Path:
+        with self._lock:
+            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="phaseline-", ignore_cleanup_errors=True)
         return Path(self._folder.name)
 
     def adopt(self, spooled: Path, digest: str) -> None:
         spooled.replace(self._place(digest))
-        if digest not in self._seen_at:
-            self._unsent.add(digest)
+        self._here.add(digest)
+
+    def prefetch(self, digests: Iterable[str]) -> None:
+        wanted = [digest for digest in dict.fromkeys(digests) if digest not in self._here]
+        for start in range(0, len(wanted), _DIGESTS_PER_FETCH):
+            download = partial(self._download, wanted[start : start + _DIGESTS_PER_FETCH])
+            self._source.block_on(self._line.insist(download))
 
     def open_blob(self, digest: str) -> IO[bytes]:
-        if not self._place(digest).exists():
-            self._source.block_on(self._line.insist(partial(self._download, digest)))
+        self.prefetch([digest])
         return self._place(digest).open("rb")
 
     async def send(self, changes: Changes) -> None:
         """Make the bytes of these files durable at the orchestrator."""
-        for digest in self._unsent & {file.digest for file in changes.values() if file}:
-            await self._line.insist(partial(self._upload, digest))
-            self._unsent.discard(digest)
+        files = {file.digest: file for file in changes.values() if file and file.data is None}
+        if unsent := [file for file in files.values() if self._is_only_here(file.digest)]:
+            await self._line.insist(partial(self._upload, unsent))
+            self._fetched_or_sent.update(file.digest for file in unsent)
 
     def discard(self) -> None:
-        if "_folder" in vars(self):
+        if self._folder:
             self._folder.cleanup()
+
+    def _is_only_here(self, digest: str) -> bool:
+        return digest in self._here and digest not in self._fetched_or_sent and digest not in self._seen_at
 
     def _place(self, digest: str) -> Path:
         return self.spool_folder() / hashlib.sha256(digest.encode()).hexdigest()  # Whatever text the digest is.
 
-    async def _upload(self, digest: str) -> None:
-        with self._place(digest).open("rb") as file:
-            async with self._transfer("PUT", self._url, data=file):
-                pass
+    async def _upload(self, files: list[File]) -> None:
+        # A file that cannot be read in mid-request would look like an orchestrator that is away.
+        await asyncio.to_thread(lambda: [self._place(file.digest).stat() for file in files])
+        async with aclosing(pack(files, self._chunks)) as body, self._transfer("store", data=body) as response:
+            await response.read()
 
-    async def _download(self, digest: str) -> None:
-        url = (self._url / digest).with_query(path=self._seen_at.get(digest, "/"))
-        with tempfile.NamedTemporaryFile(dir=self.spool_folder(), delete=False) as file:
-            async with self._transfer("GET", url) as response:
-                async for chunk in response.content.iter_chunked(CHUNK_BYTES):
-                    await asyncio.to_thread(file.write, chunk)
-        Path(file.name).replace(self._place(digest))  # noqa: ASYNC240 (a rename is as quick as a call)
+    async def _download(self, digests: list[str]) -> None:
+        # After a broken connection, only what is still missing.
+        wanted = {digest: self._seen_at.get(digest, "/") for digest in digests if digest not in self._here}
+        async with self._transfer("fetch", json={"blobs": wanted}) as response:
+            await unpack(response.content, self._keep)
+        if damaged := wanted.keys() - self._here:
+            raise OSError(errno.EIO, f"the orchestrator's blob {min(damaged)} does not have that digest")
+
+    async def _chunks(self, file: File) -> AsyncGenerator[bytes, None]:
+        if file.size <= CHUNK_BYTES:
+            yield await asyncio.to_thread(self._place(file.digest).read_bytes)
+            return
+        with self._place(file.digest).open("rb") as stream:
+            while chunk := await asyncio.to_thread(stream.read, CHUNK_BYTES):
+                yield chunk
+
+    async def _keep(self, chunks: AsyncIterable[bytes]) -> File:
+        writer = BlobWriter(self, sys.maxsize, inline_bytes=-1)
+        try:
+            async for chunk in chunks:
+                await asyncio.to_thread(writer.write, chunk)
+            file = await asyncio.to_thread(writer.store)
+        finally:
+            writer.discard()
+        self._fetched_or_sent.add(file.digest)
+        return file
 
     @asynccontextmanager
-    async def _transfer(self, method: str, url: URL, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _transfer(self, action: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with self._line.request(method, url, **options) as response:
+            async with self._line.request("POST", self._url / action, **options) as response:
                 if response.status == 429 or response.status >= 500:
                     raise self._line.away(await detail_of(response))
                 if response.status != 200:
                     raise OSError(errno.EIO, f"the orchestrator refused a file: {await detail_of(response)}")
                 yield response
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, TimeoutError, BadPack) as error:
             raise self._line.away(describe(error)) from error

@@ -1,23 +1,31 @@
 """The routes that a service uses while it runs an attempt. Each takes that attempt's token, and no other."""
 
 import hmac
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from aiohttp import web
+from pydantic import Field
 
 from phaseline.bridge.listening import bearer
 from phaseline.bridge.messages import BadMessage, Report
-from phaseline.orchestrator.api.downloads import TAR, send_file, send_tar
+from phaseline.orchestrator.api.downloads import TAR, send_file, send_stream, send_tar
 from phaseline.orchestrator.api.routing import Call, reply
-from phaseline.orchestrator.core.bodies import BlobQuery, Query, VariablesQuery
-from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound
+from phaseline.orchestrator.core.bodies import BlobQuery, Body, Query, VariablesQuery
+from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound, Unreadable
 from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.orchestrator.core.flow.views import file_view
 from phaseline.orchestrator.runtime.files import resolve
-from phaseline.orchestrator.runtime.remote.desks import Desk
+from phaseline.orchestrator.runtime.remote.desks import Desk, Standing
 from phaseline.orchestrator.runtime.remote.tokens import Token, blob_grant
 from phaseline.vfs.manifest import File
+from phaseline.vfs.packs import PACK, BadPack, pack, unpack
+
+
+class FetchBody(Body):
+    blobs: dict[str, str] = Field(description="For each digest, where the attempt sees the file")
 
 
 async def take_report(call: Call[Query]) -> web.Response:
@@ -46,7 +54,7 @@ async def get_path(call: Call[Query]) -> web.StreamResponse:
     if not files and path not in ("/", standing.assignment.home):
         raise NotFound(f"there is no file {path}")
     if TAR in call.request.headers.get("Accept", ""):
-        return await send_tar(call, [(each.removeprefix(path).lstrip("/"), file) for each, file in files])
+        return await send_tar(call, path, dict(files))
     return reply({"items": [file_view(*entry) for entry in files], "nextCursor": None})
 
 
@@ -69,20 +77,42 @@ async def put_blob(call: Call[Query]) -> web.Response:
 
 async def get_blob(call: Call[BlobQuery]) -> web.StreamResponse:
     standing, digest = await (await _desk(call)).standing(), call["digest"]
-    errand = call.engine.outposts.reception.errands.get(_token(call))
     if grant := call.query.grant:
         size = int(grant.partition("-")[0])
         if hmac.compare_digest(grant, blob_grant(standing.flow, digest, size)):
             return await send_file(call, File(digest, size), digest)
-    candidates = [
-        standing.tree.get(resolve(call.query.path)),
-        *(file for step in standing.assignment.steps.values() for file in step.files.values()),
-        errand.granted.get(digest) if errand else None,
-    ]
-    for file in candidates:
-        if file and file.digest == digest:
-            return await send_file(call, file, digest)
-    raise NotFound(f"this attempt has no file with the digest {digest}")
+    (file,) = _readable(call, standing, [(digest, call.query.path)])
+    return await send_file(call, file, digest)
+
+
+async def put_blobs(call: Call[Query]) -> web.Response:
+    await (await _desk(call)).standing()
+    try:
+        files = await unpack(call.request.content, partial(call.engine.intake.store, "a blob", inline=False))
+    except BadPack as error:
+        raise Unreadable(f"the body is not a pack: {error}") from None
+    return reply({"items": [{"digest": file.digest, "size": file.size} for file in files], "nextCursor": None})
+
+
+async def fetch_blobs(call: Call[Query]) -> web.StreamResponse:
+    standing = await (await _desk(call)).standing()
+    files = _readable(call, standing, FetchBody.parse(await call.json()).blobs.items())
+    response = web.StreamResponse(headers={"Content-Type": PACK})
+    return await send_stream(call, response, pack(files, call.engine.files.chunks))
+
+
+def _readable(call: Call[Any], standing: Standing, wanted: Iterable[tuple[str, str]]) -> list[File]:
+    """For each digest and path, the file there, or one from the attempt's steps or calls. A digest opens nothing."""
+    errand, tree = call.engine.outposts.reception.errands.get(_token(call)), standing.tree
+    given = {file.digest: file for step in standing.assignment.steps.values() for file in step.files.values() if file}
+    given |= errand.granted if errand else {}
+    files = []
+    for digest, path in wanted:
+        there = tree.get(resolve(path))
+        if not (file := there if there and there.digest == digest else given.get(digest)):
+            raise NotFound(f"this attempt has no file with the digest {digest}")
+        files.append(file)
+    return files
 
 
 async def _store_body(call: Call[Query], desk: Desk, name: str, *, inline: bool = True) -> File:

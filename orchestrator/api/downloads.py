@@ -1,7 +1,7 @@
 """Serving a flow's file, with Range and ETag, and never as something that a browser would run."""
 
 import tarfile
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +11,10 @@ from aiohttp import web
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import FileQuery
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.vfs import disk, links, paths
 from phaseline.vfs.manifest import File
+from phaseline.vfs.packs import Frame, framed
 
 TAR = "application/x-tar"
 
@@ -45,32 +48,50 @@ async def send_file(call: Call[Any], file: File, path: str) -> web.StreamRespons
         response.set_status(206)
         response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
     response.content_length = end - start
-    async with aclosing(call.engine.files.chunks(file, start, end)) as chunks:
+    return await send_stream(call, response, call.engine.files.chunks(file, start, end))
+
+
+async def send_stream(
+    call: Call[Any], response: web.StreamResponse, chunks: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    async with aclosing(chunks):
         first = await anext(chunks, b"")  # A missing blob is still told as a problem.
-        request[STREAMING] = True
-        await response.prepare(request)
-        if request.method != "HEAD":
+        call.request[STREAMING] = True
+        await response.prepare(call.request)
+        if call.request.method != "HEAD":
             await response.write(first)
             async for chunk in chunks:
                 await response.write(chunk)
     return response
 
 
-async def send_tar(call: Call[Any], files: Iterable[tuple[str, File]]) -> web.StreamResponse:
-    """Files by their names in the archive, streamed."""
-    response = web.StreamResponse(headers={"Content-Type": TAR})
-    call.request[STREAMING] = True
-    await response.prepare(call.request)
-    for name, file in files:
-        member = tarfile.TarInfo(name)
-        member.size, member.mode = file.size, 0o755 if file.executable else 0o644
-        await response.write(member.tobuf())
-        async with aclosing(call.engine.files.chunks(file)) as chunks:
-            async for chunk in chunks:
-                await response.write(chunk)
-        await response.write(bytes(-file.size % tarfile.BLOCKSIZE))
-    await response.write(bytes(2 * tarfile.BLOCKSIZE))
-    return response
+async def send_tar(call: Call[Any], folder: str, files: Mapping[str, File]) -> web.StreamResponse:
+    """The files under a folder, streamed. Unpacking them writes nothing outside, and leaves no link that leads out."""
+    try:
+        for path, file in files.items():
+            if file.link:
+                links.check(path, file.link, folder)
+    except paths.BadPath as error:
+        raise Invalid(f"{error}; ask for the tar of a folder that holds both") from None
+    chunks = framed(_members(folder, files), call.engine.files.chunks)
+    return await send_stream(call, web.StreamResponse(headers={"Content-Type": TAR}), chunks)
+
+
+def _members(folder: str, files: Mapping[str, File]) -> Iterator[Frame]:
+    for path in disk.git_folders(files):
+        member = tarfile.TarInfo(paths.relative(path, folder))
+        member.type, member.mode = tarfile.DIRTYPE, 0o755
+        yield Frame(member.tobuf())
+    # Links come last, so that nothing is written through one even where `a` and `A` are one name.
+    for path, file in sorted(files.items(), key=lambda entry: entry[1].link is not None):
+        member = tarfile.TarInfo(paths.relative(path, folder))
+        if file.link:
+            member.type, member.linkname, member.mode = tarfile.SYMTYPE, file.link, 0o777
+            yield Frame(member.tobuf())
+        else:
+            member.size, member.mode = file.size, 0o755 if file.executable else 0o644
+            yield Frame(member.tobuf(), file, bytes(-file.size % tarfile.BLOCKSIZE))
+    yield Frame(bytes(2 * tarfile.BLOCKSIZE))
 
 
 def _span(request: web.Request, file: File) -> tuple[int, int] | None:

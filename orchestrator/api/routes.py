@@ -8,6 +8,7 @@ from phaseline.orchestrator.core.bodies import PageQuery
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.resources import Page
 from phaseline.orchestrator.runtime.flows import ACTIONS
+from phaseline.vfs.packs import PACK
 
 EVENT_STREAM = "text/event-stream"
 
@@ -41,6 +42,10 @@ ATTEMPT_ROUTES = [
           "Store bytes for a change set to name", resources.BlobInfo, public=True),
     Route("GET", f"{_ATTEMPT}/blobs/{{digest}}", attempts.get_blob, "getAttemptBlob",
           "Get the bytes of one of an attempt's files", _BYTES, bodies.BlobQuery, public=True),
+    Route("POST", f"{_ATTEMPT}/blobs/store", attempts.put_blobs, "putAttemptBlobs",
+          "Store each blob of a pack", Page[resources.BlobInfo], public=True),
+    Route("POST", f"{_ATTEMPT}/blobs/fetch", attempts.fetch_blobs, "fetchAttemptBlobs",
+          "Get the bytes of many of an attempt's files, as a pack", PACK, body=attempts.FetchBody, public=True),
 ]
 
 ROUTES = [

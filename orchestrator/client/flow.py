@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.core.errors import Conflict, FlowFailed, NotFound
 from phaseline.orchestrator.core.resources import Event, FileInfo, FlowState, HistoryEntry, Receipt, Request
+from phaseline.vfs import paths
+from phaseline.vfs.export import Export
 
 
 class Flow:
@@ -110,29 +112,26 @@ class Flow:
         return b"".join([chunk async for chunk in self._backend.chunks(self.id, path, at)])
 
     async def download(self, folder: str | os.PathLike[str], under: str = "/", *, at: int | None = None) -> list[Path]:
-        """Stream the files below `under` into a local folder, each at its whole path, and return where they are."""
+        """Stream the files below `under` into a local folder, each at its whole path, and return where they are.
+
+        Executable bits and links are kept. A link that is asked for by its own path gives its bytes, as `read` does.
+        """
         at = (await self.state()).seq if at is None else at
         files = await self.files(under, at=at)
         if not files and under != "/":
             raise NotFound(f"flow {self.id} has no files at {under}")
-        targets = [_target(Path(folder), file.path) for file in files]
-        for file, target in zip(files, targets, strict=True):
-            with await asyncio.to_thread(_create, target) as stream:
-                async for chunk in self._backend.chunks(self.id, file.path, at):
-                    await asyncio.to_thread(stream.write, chunk)
-        return targets
+        links = {file.path: file.link for file in files if file.link and file.path != paths.resolve(under)}
+        export = Export(Path(folder), {file.path for file in files}, links)
+        try:
+            await asyncio.to_thread(export.make_folders)
+            for file in (file for file in files if file.path not in links):
+                with await asyncio.to_thread(export.create, file.path, executable=file.executable) as stream:
+                    async for chunk in self._backend.chunks(self.id, file.path, at):
+                        await asyncio.to_thread(stream.write, chunk)
+            await asyncio.to_thread(export.make_links)
+        except paths.BadPath as error:
+            raise Conflict(str(error)) from None
+        return [export.place(file.path) for file in files]
 
     async def _act(self, action: str, **fields: object) -> FlowState:
         return as_model(FlowState, await self._backend.act(self.id, action, given(**fields)))
-
-
-def _target(folder: Path, path: str) -> Path:
-    target = folder / path.lstrip("/")
-    if not target.resolve().is_relative_to(folder.resolve()):
-        raise Conflict(f"expected {target} to be inside {folder}, but it leads out of it")
-    return target
-
-
-def _create(target: Path) -> IO[bytes]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.open("wb")

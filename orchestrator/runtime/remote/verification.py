@@ -10,8 +10,8 @@ from phaseline.bridge.messages import BadMessage
 from phaseline.bridge.values import Json, NotJson, checked
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.scratch import write_faults
-from phaseline.vfs import paths
-from phaseline.vfs.blobs import INLINE_BYTES
+from phaseline.vfs import links, paths
+from phaseline.vfs.blobs import INLINE_BYTES, concurrently
 from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree
 from phaseline.vfs.store import BlobStore
 
@@ -43,14 +43,16 @@ class Verifier:
         try:
             if paths.resolve(path) != path:
                 raise BadMessage(f"expected an absolute path in its plain form, but found {path!r}")
+            if file and file.link is not None:
+                links.check(path, file.link)
         except paths.BadPath as error:
             raise BadMessage(str(error)) from None
         if file is None:
             return
         if file.size > self._limits.max_file_bytes:
             raise BadMessage(self._limits.exceeded("max_file_bytes", path))
-        if file.link is not None:
-            raise BadMessage(f"{path} is a link, and links are not supported yet")
+        if file.link is not None and (file.data != file.link.encode() or file.executable):
+            raise BadMessage(f"{path} is a link, so its data must be its target, and it cannot be executable")
         if file.data is not None and not (
             file.size == len(file.data) <= INLINE_BYTES
             and file.digest == "sha256:" + hashlib.sha256(file.data).hexdigest()
@@ -58,12 +60,12 @@ class Verifier:
             raise BadMessage(f"the data of {path} does not have its size and digest, or is over {INLINE_BYTES} bytes")
 
     def _check_stored(self, sizes: dict[str, int]) -> None:
-        for digest, size in sizes.items():
-            try:
-                found = self._blobs.size(digest)
-            except ValueError as error:
-                raise BadMessage(str(error)) from None
-            except OSError as error:
-                raise Unavailable(f"the blob store cannot be read: {error}") from error
+        try:
+            found_sizes = concurrently(self._blobs.size, sizes)
+        except ValueError as error:
+            raise BadMessage(str(error)) from None
+        except OSError as error:
+            raise Unavailable(f"the blob store cannot be read: {error}") from error
+        for (digest, size), found in zip(sizes.items(), found_sizes, strict=True):
             if found != size:
                 raise BadMessage(f"the blob {digest} is not in the orchestrator's store; do both use the same --vfs?")

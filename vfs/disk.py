@@ -1,0 +1,43 @@
+"""A flow's files in a real folder."""
+
+import os
+import shutil
+import stat
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+from phaseline.vfs import paths
+
+
+def git_folders(names: Collection[str]) -> list[str]:
+    """The folders without which git disowns the repositories among these files. When empty, they are not stored."""
+    heads = (name.removesuffix("HEAD") for name in names if name.rpartition("/")[2] == "HEAD")
+    wanted = [prefix + each for prefix in heads if f"{prefix}config" in names for each in ("objects", "refs")]
+    return [folder for folder in wanted if not any(paths.is_within(name, folder) for name in names)]
+
+
+def create(place: Path, *, executable: bool) -> IO[bytes]:
+    """A new file. Whatever is there already, a link above all, is an error."""
+    return open(place, "xb", opener=lambda path, flags: os.open(path, flags, 0o777 if executable else 0o666))
+
+
+def remove(folder: Path) -> None:
+    """Remove a folder whatever the permissions in it, and touch nothing that a link in it points at."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        _unlock(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlock(place: Path) -> None:
+    try:
+        mode = place.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            place.chmod(stat.S_IRWXU)
+            for each in place.iterdir():
+                _unlock(each)
+        elif os.name == "nt" and stat.S_ISREG(mode):  # Elsewhere a file's own mode is no obstacle.
+            place.chmod(stat.S_IWRITE)
+    except OSError:
+        return  # It is another user's, or has gone meanwhile.

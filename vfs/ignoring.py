@@ -1,0 +1,43 @@
+"""Which paths of a working directory are left out, by patterns as in a `.gitignore`."""
+
+import re
+from collections.abc import Iterable
+
+from pathspec import GitIgnoreSpec, PathSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+
+class Ignore:
+    """Names are relative to the directory.
+
+    Inside a `.git` folder only the patterns that name it apply: `build/` must not take the branch `build/x` with it.
+    """
+
+    def __init__(self, patterns: str | Iterable[str]) -> None:
+        lines = patterns.splitlines() if isinstance(patterns, str) else list(patterns)
+        for line in lines:
+            if not isinstance(line, str):
+                raise TypeError(f"expected `ignore` to hold patterns as text, but found {type(line).__name__}")
+        self._outside_git = _Patterns(lines)
+        self._inside_git = _Patterns([line for line in lines if ".git/" in line])
+        self._folders = {"": False}
+
+    def covers(self, name: str, *, is_folder: bool = False) -> bool:
+        if not is_folder:
+            return self.covers(name.rpartition("/")[0], is_folder=True) or self._for(name).files.match_file(name)
+        if name not in self._folders:
+            is_below_one = self.covers(name.rpartition("/")[0], is_folder=True)
+            self._folders[name] = is_below_one or self._for(name).folders.match_file(f"{name}/")
+        return self._folders[name]
+
+    def _for(self, name: str) -> "_Patterns":
+        return self._inside_git if "/.git/" in f"/{name}" else self._outside_git
+
+
+class _Patterns:
+    def __init__(self, lines: list[str]) -> None:
+        # pathspec takes `a/**` to cover `a` itself, which would keep `!a/b` from working as it does in git.
+        lines = [re.sub(r"/\*\*(?=/?\s*$)", "/**/*", line) for line in lines]
+        self.files = GitIgnoreSpec.from_lines(lines)
+        # For a folder the last match decides. GitIgnoreSpec would put `*` before a later `!*/`.
+        self.folders = PathSpec.from_lines(GitIgnoreSpecPattern, lines)

@@ -1,0 +1,185 @@
+"""`ctx.workdir`: a folder of the flow as a real directory, for programs that need one."""
+
+import asyncio
+import errno
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from phaseline.vfs import disk, links, paths
+from phaseline.vfs.blobs import CHUNK_BYTES, INLINE_BYTES, BlobWriter, concurrently
+from phaseline.vfs.ignoring import Ignore
+from phaseline.vfs.manifest import Changes, File, same_content
+from phaseline.vfs.survey import Survey
+from phaseline.vfs.workspace import Workspace
+
+
+class Workdir:
+    """For one `with` or `async with`. Leaving it normally stages all that changed, and any error stages nothing."""
+
+    _root: Path
+
+    def __init__(self, workspace: Workspace, folder: str, ignore: str | Iterable[str]) -> None:
+        self._workspace = workspace
+        self._folder = folder
+        self._ignore = Ignore(ignore)
+        self._before: dict[str, File] = {}
+        self._was_entered = False
+        self._has_ended = False
+        self._on_disk = threading.Lock()
+        """Held while the directory is filled or read. A cancelled task's thread runs on, and removal waits for it."""
+        self._remove: Callable[[], object] = lambda: None
+
+    def __enter__(self) -> Path:
+        self._begin()
+        try:
+            return self._lay_out()
+        except BaseException:
+            self._end()
+            raise
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        try:
+            changes = {} if error_type else self._collect()
+        finally:
+            self._end()
+        self._workspace.stage_all(changes)
+
+    async def __aenter__(self) -> Path:
+        self._begin()
+        try:
+            return await asyncio.to_thread(self._lay_out)
+        except BaseException:
+            await self._end_in_thread()
+            raise
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        try:
+            changes = {} if error_type else await asyncio.to_thread(self._collect)
+        finally:
+            await self._end_in_thread()
+        self._workspace.stage_all(changes)  # Not in the thread, which would go on to stage after a cancellation.
+
+    def _begin(self) -> None:
+        if self._was_entered:
+            raise RuntimeError("a workdir serves one `with`; call ctx.workdir again for another")
+        self._was_entered = True
+
+    def _end(self) -> None:
+        self._has_ended = True
+        with self._on_disk:
+            self._remove()
+
+    async def _end_in_thread(self) -> None:
+        self._has_ended = True
+        await asyncio.shield(asyncio.to_thread(self._end))
+
+    def _stop_if_ended(self) -> None:
+        if self._has_ended:
+            raise asyncio.CancelledError
+
+    def _name(self, path: str) -> str:
+        return paths.relative(path, self._folder)
+
+    def _place(self, path: str) -> Path:
+        return Path(f"{self._root}/{self._name(path)}")  # Joined as text, so that no name is taken for a drive.
+
+    # Entering
+
+    def _lay_out(self) -> Path:
+        files = self._before = self._workspace.read_folder(self._folder)
+        targets = {path: file.link for path, file in files.items() if file.link and self._admits(path, file.link)}
+        stored = [path for path, file in files.items() if file.data is None]
+        self._workspace.blobs.prefetch(files[path].digest for path in stored)
+        with self._on_disk:
+            self._stop_if_ended()
+            self._make_root()
+            for folder in {*(path.rpartition("/")[0] for path in files), *disk.git_folders(files)}:
+                self._place(folder).mkdir(parents=True, exist_ok=True)
+            for path, file in files.items():
+                if file.data is not None and file.link is None:
+                    self._copy_out(path)
+            concurrently(self._copy_out, stored)
+            # Last, so that nothing is written through one, even where `a` and `A` are one name.
+            for path, target in targets.items():
+                self._place(path).symlink_to(target)
+        return self._root
+
+    def _admits(self, path: str, target: str) -> bool:
+        """A link that was made in a wider folder may lead out of this one."""
+        try:
+            links.check(path, target, self._folder)
+        except paths.BadPath as error:
+            if self._ignore.covers(self._name(path)):
+                return False
+            raise paths.BadPath(f"{error}; open a folder that holds both, or leave it out with `ignore`") from None
+        return True
+
+    def _make_root(self) -> None:
+        holder = Path(tempfile.mkdtemp(prefix="phaseline-")).resolve()
+        self._remove = weakref.finalize(self, disk.remove, holder)  # Also if the process ends under a running skill.
+        # Tools name a project after its folder.
+        self._root = Path(f"{holder}/{self._folder.rpartition('/')[2] or 'flow'}")
+        self._root.mkdir()
+
+    def _copy_out(self, path: str) -> None:
+        self._stop_if_ended()
+        file = self._before[path]
+        with (
+            self._workspace.blobs.open(file) as source,
+            disk.create(self._place(path), executable=file.executable) as copy,
+        ):
+            shutil.copyfileobj(source, copy, CHUNK_BYTES)
+
+    # Leaving
+
+    def _collect(self) -> Changes:
+        """What has changed, with its bytes stored."""
+        with self._on_disk:
+            found = self._survey()
+            changed = {path: file for path, file in found.items() if not same_content(file, self._before.get(path))}
+            gone = [path for path in self._before if path not in found and not self._ignore.covers(self._name(path))]
+            self._workspace.check_all(dict.fromkeys(gone) | changed)  # Before any bytes are stored.
+            return dict.fromkeys(gone) | self._stored(changed)
+
+    def _survey(self) -> dict[str, File]:
+        self._stop_if_ended()
+        if self._root.is_symlink() or not self._root.is_dir():
+            raise FileNotFoundError(errno.ENOENT, f"the workdir of {self._folder} was itself removed", str(self._root))
+        found = {}
+        for path, file in Survey(self._root, self._folder, self._ignore, self._workspace.max_file_bytes).files():
+            self._stop_if_ended()
+            found[path] = file
+        return found
+
+    def _stored(self, changed: dict[str, File]) -> Changes:
+        """A blob is stored once, and not at all for a file that was only moved, copied or made executable."""
+        blobs = {file.digest: file for file in self._before.values() if file.data is None}
+        room = self._workspace.inline_bytes_left
+        inline: dict[str, File] = {}
+        new: dict[str, str] = {}
+        for path, file in changed.items():
+            if file.link:
+                inline[path] = file
+            elif file.size <= min(INLINE_BYTES, max(room, 0)):
+                room -= file.size
+                inline[path] = self._copy_in(path, INLINE_BYTES)
+            elif file.digest not in blobs:
+                new[file.digest] = path
+        blobs |= zip(new, concurrently(lambda path: self._copy_in(path, 0), new.values()), strict=True)
+        return {
+            path: replace(inline.get(path) or blobs[file.digest], executable=file.executable, activity_id=None)
+            for path, file in changed.items()
+        }
+
+    def _copy_in(self, path: str, inline_bytes: int) -> File:
+        self._stop_if_ended()
+        writer = BlobWriter(self._workspace.blobs, self._workspace.max_file_bytes, inline_bytes=inline_bytes)
+        with self._place(path).open("rb") as source:
+            writer.copy_from(source)
+        return writer.store()
