@@ -18,7 +18,7 @@ class Abilities:
 
 
 def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
-    settings = {"budget": plan.budget, "schedule": plan.schedule, "compensateOn": plan.compensate_on}
+    settings = {"budget": plan.budget, "compensateOn": plan.compensate_on}
     faults = [Fault(key, _not_built(key)) for key, value in settings.items() if value]
     for activity in plan.activities:
         faults += [Fault(f'activity "{activity.id}"', message) for message in _activity_obstacles(activity, abilities)]

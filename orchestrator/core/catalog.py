@@ -1,17 +1,40 @@
-"""The stream of a definition. Its versions are 1, 2, 3 ..., and no two in a row have the same content."""
+"""The stream of a definition: its versions, and the ticks of its schedule.
+
+- Versions are 1, 2, 3 ..., and no two in a row have the same content. Only the latest one's schedule applies.
+- The times of ticks rise strictly, so no two ticks derive the same flow id.
+- Whether a tick is skipped is decided in the commit in which it falls, so processes cannot disagree about it.
+- A tick that has fallen is `starting` until its outcome is recorded, and no other falls meanwhile.
+"""
+
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.plan import Plan
+from phaseline.orchestrator.core.cron import latest_tick_ms, next_tick_ms
+from phaseline.orchestrator.core.plan import Plan, Schedule
 from phaseline.orchestrator.core.streams import Record, Summary
+from phaseline.orchestrator.core.ticks import ScheduleSet, TickEvent, TickFell, TickSettled
 
 
 class Submit(Struct, frozen=True):
     source: Json
     plan: Plan
     digest: str
+    arms: bool = True
+    """False leaves a schedule that is not running as it is."""
+
+
+class Fire(Struct, frozen=True):
+    """Let the tick fall that is due, given what was seen of the flow that the schedule last started."""
+
+    last_flow_id: str | None
+    is_unfinished: bool
+
+
+class Settle(Struct, frozen=True):
+    outcome: TickSettled
 
 
 class DefinitionSubmitted(Record, frozen=True, tag="definition_submitted"):
@@ -21,34 +44,87 @@ class DefinitionSubmitted(Record, frozen=True, tag="definition_submitted"):
     plan: Plan
 
 
+DefinitionEvent: TypeAlias = DefinitionSubmitted | TickEvent
+
+
 class Versioned(Struct):
+    id: str
     version: int = 0
     digest: str = ""
+    schedule: Schedule | None = None
+    next_ms: int | None = None
+    """None while no schedule is armed."""
+    last_tick_ms: int = 0
+    last_flow_id: str | None = None
+    starting: TickFell | None = None
 
 
 def stream_id(definition_id: str) -> str:
     return f"{Definitions.namespace}/{definition_id}"
 
 
+def is_definition(stream_id: str) -> bool:
+    return stream_id.startswith(f"{Definitions.namespace}/")
+
+
 class Definitions:
     namespace = "definition"
-    snapshot_format = 1
+    snapshot_format = 2
 
     def blank(self, stream_id: str) -> Versioned:
-        return Versioned()
+        return Versioned(stream_id.partition("/")[2])
 
-    def decide(self, state: Versioned, command: Submit, now_ms: int) -> list[DefinitionSubmitted]:
-        if command.digest == state.digest:
-            return []
-        event = DefinitionSubmitted(state.version + 1, command.digest, command.source, command.plan)
-        self.evolve(state, event, now_ms)
-        return [event]
+    def decide(self, state: Versioned, command: Submit | Fire | Settle, now_ms: int) -> list[DefinitionEvent]:
+        match command:
+            case Submit():
+                events = _submit(state, command, now_ms)
+            case Fire():
+                events = _fire(state, command, now_ms)
+            case Settle(outcome):
+                events = [outcome] if state.starting and state.starting.scheduled_ms == outcome.scheduled_ms else []
+        for event in events:
+            self.evolve(state, event, now_ms)
+        return events
 
-    def evolve(self, state: Versioned, event: DefinitionSubmitted, time_ms: int) -> None:
-        state.version, state.digest = event.version, event.digest
+    def evolve(self, state: Versioned, event: DefinitionEvent, time_ms: int) -> None:
+        match event:
+            case DefinitionSubmitted():
+                state.version, state.digest = event.version, event.digest
+                state.schedule, state.next_ms = event.plan.schedule, None
+            case ScheduleSet():
+                state.next_ms = event.next_ms
+            case TickFell():
+                state.starting, state.last_tick_ms, state.next_ms = event, event.scheduled_ms, event.next_ms
+            case TickSettled():
+                state.starting, state.last_flow_id = None, event.flow_id or state.last_flow_id
 
     def summarize(self, state: Versioned) -> Summary:
-        return Summary()
+        return Summary(runners=[""]) if state.starting else Summary(due_ms=state.next_ms)
 
     def thaw(self, snapshot: bytes) -> Versioned:
         return msgspec.json.decode(snapshot, type=Versioned)
+
+
+def _submit(state: Versioned, command: Submit, now_ms: int) -> list[DefinitionEvent]:
+    events: list[DefinitionEvent] = []
+    if command.digest != state.digest:
+        events.append(DefinitionSubmitted(state.version + 1, command.digest, command.source, command.plan))
+    new, armed = command.plan.schedule, state.schedule if state.next_ms is not None else None
+    if new is None or not (armed or command.arms):
+        return events
+    # A version with the same times keeps a tick that was missed while it was being deployed.
+    same_times = armed and (armed.cron, armed.timezone) == (new.cron, new.timezone)
+    next_ms = state.next_ms if same_times else next_tick_ms(new, max(now_ms, state.last_tick_ms))
+    return [*events, ScheduleSet(next_ms)] if events or next_ms != state.next_ms else []
+
+
+def _fire(state: Versioned, command: Fire, now_ms: int) -> list[DefinitionEvent]:
+    schedule, due_ms = state.schedule, state.next_ms
+    if schedule is None or due_ms is None or due_ms > now_ms or state.starting:
+        return []
+    if command.last_flow_id != state.last_flow_id:
+        return []  # What was seen is out of date. The tick stays due, so the timer looks again.
+    fell = TickFell(latest_tick_ms(schedule, due_ms, now_ms), state.version, next_tick_ms(schedule, now_ms))
+    if schedule.overlap == "SKIP" and command.is_unfinished:
+        return [fell, TickSettled(fell.scheduled_ms, "skipped", reason=f"flow {state.last_flow_id} had not finished")]
+    return [fell]

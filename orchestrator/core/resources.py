@@ -175,6 +175,7 @@ class DefinitionSummary(DefinitionVersion):
 
 class StoredDefinition(DefinitionSummary):
     definition: dict[str, Any]
+    schedule: dict[str, Any] | None = Field(description="nextAt, and ticks: [{scheduledTime, status, flowId, reason}]")
 
 
 class SkillInfo(Resource):

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from phaseline.orchestrator.core.catalog import DefinitionSubmitted
+from phaseline.orchestrator.core.catalog import DefinitionEvent
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.events import FlowEvent
 from phaseline.orchestrator.core.streams import Record, Summary
@@ -14,7 +14,7 @@ FORMAT = 1
 
 class Body(Record, frozen=True):
     time_ms: int
-    events: list[FlowEvent | DefinitionSubmitted]
+    events: list[FlowEvent | DefinitionEvent]
     summary: Summary | None = None
 
 

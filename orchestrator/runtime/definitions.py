@@ -7,8 +7,8 @@ from typing import Any
 
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core import catalog
-from phaseline.orchestrator.core.definition.compile import compile_definition
+from phaseline.orchestrator.core import catalog, ticks
+from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.errors import NotFound, Unavailable, did_you_mean
 from phaseline.orchestrator.core.flow.views import timestamp
@@ -20,14 +20,17 @@ from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
 
 _CACHED_PLANS = 256
+_SHOWN_EVENTS = 3 * ticks.SHOWN_TICKS
+"""A tick takes two, and there is room for versions between them."""
 
 
 class Definitions:
-    def __init__(self, journal: Journal, clock: Clock, limits: Limits) -> None:
+    def __init__(self, journal: Journal, clock: Clock, limits: Limits, *, arms_schedules: bool = True) -> None:
         self.streams = CommitLoop(catalog.Definitions(), journal, clock)
         self.plan = lru_cache(_CACHED_PLANS)(self._read_plan)
         self._store = journal.store
         self._limits = limits
+        self._arms_schedules = arms_schedules
 
     async def submit(
         self,
@@ -41,13 +44,16 @@ class Definitions:
         compiled = await asyncio.to_thread(
             compile_definition, source, name=name, default_id=default_id, limits=self._limits
         )
+        return await self.keep(compiled, dry_run=dry_run)
 
+    async def keep(self, compiled: Compiled, *, dry_run: bool = False) -> tuple[dict[str, Json], bool]:
         def reply(state: catalog.Versioned, events: list[object]) -> tuple[dict[str, Json], bool]:
             version = state.version + (state.digest != compiled.digest)
-            return {"definitionId": compiled.plan.id, "version": version, "digest": compiled.digest}, bool(events)
+            is_new = any(isinstance(each, catalog.DefinitionSubmitted) for each in events)
+            return {"definitionId": compiled.plan.id, "version": version, "digest": compiled.digest}, is_new
 
-        command = None if dry_run else catalog.Submit(compiled.source, compiled.plan, compiled.digest)
-        return await self.streams.ask(catalog.stream_id(compiled.plan.id), command, reply)
+        command = catalog.Submit(compiled.source, compiled.plan, compiled.digest, self._arms_schedules)
+        return await self.streams.ask(catalog.stream_id(compiled.plan.id), None if dry_run else command, reply)
 
     def find(self, definition_id: str, version: int | None = None) -> DefinitionRow:
         if row := self._store.definition(definition_id, version):
@@ -59,7 +65,7 @@ class Definitions:
 
     def get(self, definition_id: str, version: int | None) -> dict[str, Json]:
         row = self.find(definition_id, version)
-        return _view(row) | {"definition": self._submitted(row).source}
+        return _view(row) | {"definition": self._submitted(row).source, "schedule": self._schedule(definition_id)}
 
     def latest(self, cursor: str | None, limit: int) -> dict[str, Json]:
         return page(
@@ -70,6 +76,13 @@ class Definitions:
         self.find(definition_id)
         rows = self._store.versions(definition_id, read_cursor(cursor, Position) or 0, limit + 1)
         return page(rows, limit, lambda row: row.version, _view)
+
+    def _schedule(self, definition_id: str) -> dict[str, Json] | None:
+        if self.plan(self.find(definition_id).digest).schedule is None:
+            return None
+        stream = catalog.stream_id(definition_id)
+        commits = self._store.commits_of(stream, self._store.last_seq(stream) - _SHOWN_EVENTS)
+        return ticks.schedule_view(event for stored in commits for event in stored.decode()[1].events)
 
     def _read_plan(self, digest: str) -> Plan:
         if row := self._store.definition_with(digest):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shutil
 import traceback
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from phaseline.bridge.tasks import Tasks
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.core.admission import Abilities
+from phaseline.orchestrator.core.catalog import is_definition
 from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.flow import decide
 from phaseline.orchestrator.core.flow.commands import Abort
@@ -36,6 +37,7 @@ from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.inbox import Inbox
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.local import LocalAttempts
+from phaseline.orchestrator.runtime.schedules import Schedules
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
 from phaseline.vfs.store import BlobStore
@@ -59,7 +61,7 @@ class Options:
     isolate_skills: bool = False
     """Run `async def` skills on an event loop apart from the engine's."""
     only_flow: str | None = None
-    """Look after this flow alone, and leave the others in the data directory as they are."""
+    """Look after this flow alone, and leave the others in the data directory as they are. Arm no schedule."""
 
     @property
     def is_called_back(self) -> bool:
@@ -79,7 +81,7 @@ class Engine:
         """Set by a server that listens before it has all that it was started with."""
         self._membership = membership
         self.intake = Intake(blobs, options.limits)
-        self.definitions = Definitions(journal, clock, options.limits)
+        self.definitions = Definitions(journal, clock, options.limits, arms_schedules=not options.only_flow)
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
         self.streams = CommitLoop(decide.Flows(self.definitions.plan, membership.runner), journal, clock)
         self.flows = Flows(
@@ -89,7 +91,7 @@ class Engine:
         self.files = PublishedFiles(self.flows, blobs)
         self._blobs = blobs
         runner = Runner(isolate=options.isolate_skills)
-        self._local = LocalAttempts(
+        self.local = LocalAttempts(
             self.streams,
             self.subscriptions,
             options.skills,
@@ -98,7 +100,8 @@ class Engine:
             options.limits,
             lambda *call: self.outposts.call(*call),
         )
-        self.dispatcher = Dispatcher(self.streams, self._local, lambda: self.outposts, membership)
+        self.dispatcher = Dispatcher(self.streams, self.local, lambda: self.outposts, membership)
+        self._schedules = Schedules(self.definitions, self.streams, journal, options.abilities, self._looks_after)
         self._timers = Timers(journal, clock, self._tick, lambda: self.duty)
         self.streams.on_durable = self.dispatcher.reconcile
         self.streams.on_bug = self._abort
@@ -118,10 +121,11 @@ class Engine:
             stack.push_async_callback(self.definitions.streams.close)
             stack.push_async_callback(self.streams.close)
             stack.callback(self.subscriptions.close)
-            stack.callback(self._local.close)
+            stack.callback(self.local.close)
             if self.options.services:
                 await stack.enter_async_context(self.outposts.connected())
             tasks = await stack.enter_async_context(contextlib.aclosing(Tasks()))
+            stack.push_async_callback(self._schedules.aclose)
             stack.callback(self.dispatcher.close)
             self.take_up()
             tasks.spawn(self._timers.run())
@@ -132,15 +136,24 @@ class Engine:
         return Duty(self._membership.owned, self.options.only_flow)
 
     def take_up(self) -> None:
-        """Look at the flows that this process has come to own, and let go of the others."""
+        """Look at the streams that this process has come to own, and let go of the others."""
         self.streams.look_again()
         # Before any timer: an attempt that was lost must not be taken for one that timed out.
-        for flow_id in self.journal.store.busy_streams(self.duty):
-            self.streams.tell(flow_id, None)
+        for stream_id in self.journal.store.busy_streams(self.duty):
+            self.look_at(stream_id)
         self._timers.look_again()
 
-    def _tick(self, flow_id: str) -> asyncio.Future[None]:
-        return self.streams.ask(flow_id, Tick(), lambda flow, events: None)
+    def look_at(self, stream_id: str) -> None:
+        """Do what is due in a stream of any kind."""
+        (self.definitions.streams if is_definition(stream_id) else self.streams).tell(stream_id, None)
+
+    def _looks_after(self, stream_id: str) -> bool:
+        return self.options.only_flow in (None, stream_id) and self._membership.owns(stream_id)
+
+    def _tick(self, stream_id: str) -> Awaitable[None]:
+        if is_definition(stream_id):
+            return self._schedules.fire(stream_id)
+        return self.streams.ask(stream_id, Tick(), lambda flow, events: None)
 
     def _abort(self, flow_id: str, command: object, bug: Exception) -> None:
         if not isinstance(command, Abort):

@@ -129,14 +129,14 @@ class _Node:
         for runners in store.runner_sets(duty):
             if any(self._members.is_gone(runner) for runner in runners):
                 for flow_id in store.busy_streams(duty, runners):
-                    self.engine.streams.tell(flow_id, None)
+                    self.engine.look_at(flow_id)
         self._queues.fail_the_silent(max(self._deaf_until, self._members.last_gap_at))
 
     def _on_commits(self, commits: Sequence[Commit]) -> None:
         for commit in commits:
             summary = commit.body.summary
             if summary and "" in summary.runners and self._members.owns(commit.stream_id):
-                self.engine.streams.tell(commit.stream_id, None)
+                self.engine.look_at(commit.stream_id)
 
     def _on_progress(self, notice: Json) -> None:
         runner, frame = notice

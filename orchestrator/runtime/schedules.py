@@ -1,0 +1,107 @@
+"""Starting the flows of schedules.
+
+A tick is three commits: it falls, its flow starts, and that is recorded. The flow's id derives from the tick, so
+whoever finds a tick still starting, after a crash or on another node, can start it again and doubles nothing.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+
+from phaseline.bridge.tasks import Tasks
+from phaseline.orchestrator.core import ticks
+from phaseline.orchestrator.core.admission import Abilities, obstacles
+from phaseline.orchestrator.core.catalog import Fire, Settle, Versioned, stream_id
+from phaseline.orchestrator.core.errors import Invalid, PhaselineError, Purged, Unavailable
+from phaseline.orchestrator.core.flow.commands import Start
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.ticks import TickFell, TickSettled
+from phaseline.orchestrator.journal.port import Journal
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.definitions import Definitions
+
+logger = logging.getLogger("phaseline")
+
+_TRY_AGAIN_S = 0.5
+_MAX_REASON_CHARS = 2000
+
+
+class Schedules:
+    def __init__(
+        self,
+        definitions: Definitions,
+        flows: CommitLoop[Flow],
+        journal: Journal,
+        abilities: Abilities,
+        looks_after: Callable[[str], bool],
+    ) -> None:
+        self._definitions = definitions
+        self._streams = definitions.streams
+        self._flows = flows
+        self._journal = journal
+        self._abilities = abilities
+        self._looks_after = looks_after
+        self._tasks = Tasks()
+        self._in_hand: set[tuple[str, int]] = set()
+        self._closed = False
+        self._streams.on_durable = self._reconcile
+
+    async def fire(self, stream: str) -> None:
+        # The last flow may be in another partition, of which this node need not have read the latest.
+        await self._journal.catch_up()
+        last_flow_id = await self._streams.read(stream, lambda state: state.last_flow_id)
+        last = self._journal.store.flow(last_flow_id) if last_flow_id else None
+        command = Fire(last_flow_id, last is not None and last.status in ("running", "paused"))
+        await self._streams.ask(stream, command, lambda state, events: None)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await self._tasks.aclose()
+
+    def _reconcile(self, state: Versioned, first_new_seq: int) -> bool:
+        if state.starting and not self._closed and self._looks_after(stream_id(state.id)):
+            key = state.id, state.starting.scheduled_ms
+            if key not in self._in_hand:
+                self._in_hand.add(key)
+                task = self._tasks.spawn(self._see_through(state.id, state.starting))
+                task.add_done_callback(lambda _: self._in_hand.discard(key))
+        return False
+
+    async def _see_through(self, definition_id: str, tick: TickFell) -> None:
+        stream = stream_id(definition_id)
+        while True:
+            try:
+                await self._journal.catch_up()
+                if await self._streams.read(stream, lambda state: state.starting == tick):
+                    outcome = await self._outcome(definition_id, tick)
+                    await self._streams.ask(stream, Settle(outcome), lambda state, events: None)
+                return
+            except Unavailable:
+                await asyncio.sleep(_TRY_AGAIN_S)
+
+    async def _outcome(self, definition_id: str, tick: TickFell) -> TickSettled:
+        flow_id = ticks.flow_id_of(definition_id, tick.scheduled_ms)
+        try:
+            await self._start(definition_id, tick, flow_id)
+        except Unavailable:
+            raise
+        except Purged:
+            pass  # So it did start, and nobody lived to record that.
+        except Exception as error:
+            is_bug = not isinstance(error, PhaselineError)
+            reason = f"a bug in Phaseline: {error!r}" if is_bug else str(error)
+            logger.error('the schedule of "%s" did not start %s: %s', definition_id, flow_id, reason, exc_info=is_bug)
+            return TickSettled(tick.scheduled_ms, "failed", reason=reason[:_MAX_REASON_CHARS])
+        return TickSettled(tick.scheduled_ms, "started", flow_id)
+
+    async def _start(self, definition_id: str, tick: TickFell, flow_id: str) -> None:
+        row = self._definitions.find(definition_id, tick.version)
+        plan = self._definitions.plan(row.digest)
+        given = ticks.input_of(plan, tick.scheduled_ms)
+        # A flow that exists has started, whatever this process could run.
+        is_new = self._journal.store.flow(flow_id) is None
+        if is_new and (faults := obstacles(plan, self._abilities) + ticks.input_faults(plan, given)):
+            raise Invalid(f'a flow of "{row.id}" cannot start', faults)
+        command = Start(row.id, row.version, row.digest, secrets.token_hex(16), given, {}, pinned=True)
+        await self._flows.ask(flow_id, command, lambda flow, events: None)
