@@ -1,0 +1,50 @@
+"""`ctx.bridge.call` in a sandbox: whatever the service, the skill of that id runs in this process."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from phaseline.bridge.outcomes import Call, Failure, Step, Success
+from phaseline.executors.skill import Skill
+from phaseline.orchestrator.client.testing.hosts import LoneHost
+from phaseline.orchestrator.core.errors import did_you_mean
+from phaseline.orchestrator.core.flow.scope import VariablesAt
+from phaseline.orchestrator.runtime.local import LocalAttempts
+from phaseline.orchestrator.runtime.remote.calls import CallDesk, call_with_backoff
+from phaseline.orchestrator.runtime.remote.desks import Desk, Standing
+
+
+class LocalCalls:
+    def __init__(self, local: LocalAttempts, skills: Mapping[str, Skill]) -> None:
+        self.local = local
+        self._skills = skills
+
+    async def call(self, caller: Desk, call: Call) -> Success | Failure:
+        if call.skill_id not in self._skills:
+            hint = did_you_mean(call.skill_id, self._skills)
+            return Failure(f"the sandbox has no such skill or stand-in{hint}", retryable=False)
+        # A call's tries are spaced in real time, and not by the engine's clock.
+        return await call_with_backoff(caller, replace(call, retry_delay_ms=0), self._try)
+
+    async def _try(self, desk: CallDesk, call: Call) -> Success | Failure:
+        standing = await desk.standing()
+        host = _CalleeHost(self, desk, standing)
+        outcome = await host.run(self._skills[call.skill_id], standing.assignment)
+        for text in host.said:
+            await desk.say(text, None)
+        await desk.conclude(replace(outcome, retry_after_ms=None) if isinstance(outcome, Failure) else outcome)
+        return await desk.outcome
+
+
+class _CalleeHost(LoneHost):
+    def __init__(self, calls: LocalCalls, desk: CallDesk, standing: Standing) -> None:
+        variables = VariablesAt(standing.flow, standing.snapshot_seq)
+        super().__init__(standing.snapshot, variables, calls.local.blobs, calls.local.limits)
+        self._calls = calls
+        self._desk = desk
+
+    async def record_step(self, name: str, step: Step) -> None:
+        await self._calls.local.await_on_loop(self._desk.record_step(name, step))
+
+    async def call(self, call: Call) -> Success | Failure:
+        return await self._calls.local.await_on_loop(self._calls.call(self._desk, call))

@@ -1,0 +1,55 @@
+"""Running one attempt outside the dispatcher."""
+
+import asyncio
+from collections.abc import Mapping
+
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.outcomes import Assignment, Call, Failure, Outcome, Step, Success
+from phaseline.bridge.values import Json
+from phaseline.executors.runner import Runner
+from phaseline.executors.skill import Skill
+from phaseline.vfs.blobs import Blobs
+from phaseline.vfs.manifest import Tree
+
+
+class LoneHost:
+    """A `Host` that keeps what it is told, and has no service to call."""
+
+    def __init__(self, tree: Tree, variables: Mapping[str, Json], blobs: Blobs, limits: Limits) -> None:
+        self.blobs = blobs
+        self.limits = limits
+        self.cancelled = False
+        self.said: list[str] = []
+        self.steps: dict[str, Step] = {}
+        self._tree = tree
+        self._variables = variables
+
+    async def run(self, skill: Skill, assignment: Assignment) -> Outcome:
+        runner, outcomes = Runner(isolate=False), asyncio.Queue[Outcome]()
+        interrupt = runner.start(skill, assignment, self, outcomes.put_nowait)
+        try:
+            return await outcomes.get()
+        except asyncio.CancelledError:
+            self.cancelled = True
+            interrupt()
+            raise
+        finally:
+            runner.close()
+
+    def snapshot(self) -> Tree:
+        return self._tree
+
+    def variables(self) -> Mapping[str, Json]:
+        return self._variables
+
+    def progress(self, message: str, data: dict[str, Json]) -> None:
+        """Progress is for whoever watches, and nobody does."""
+
+    def say(self, text: str) -> None:
+        self.said.append(text)
+
+    async def record_step(self, name: str, step: Step) -> None:
+        self.steps[name] = step
+
+    async def call(self, call: Call) -> Success | Failure:
+        return Failure("run_skill has no services; use a sandbox, with a stand-in for that skill", retryable=False)

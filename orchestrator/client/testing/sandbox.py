@@ -1,0 +1,111 @@
+"""`sandbox`: the real engine on a temporary directory, with all work in this process and a clock that jumps."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace as changed
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec.structs import replace
+from pydantic import BaseModel
+
+from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.values import Json, digest_of
+from phaseline.executors.context import Context
+from phaseline.executors.registry import BadSkills, Source, load_skills
+from phaseline.executors.skill import Duration, optional_ms
+from phaseline.orchestrator.client.embedded import EngineBackend, EngineSession
+from phaseline.orchestrator.client.session import StrPath
+from phaseline.orchestrator.client.testing.calls import LocalCalls
+from phaseline.orchestrator.client.testing.jumping import Jumper, MovedClock, WatchedJournal
+from phaseline.orchestrator.client.testing.stand_ins import as_skill
+from phaseline.orchestrator.core.definition.compile import compile_definition
+from phaseline.orchestrator.core.errors import Invalid, Unavailable
+from phaseline.orchestrator.core.plan import Activity, Child, Plan
+from phaseline.orchestrator.runtime.dispatcher import Membership
+from phaseline.orchestrator.runtime.engine import Engine, Options
+from phaseline.vfs.store import BlobStore
+
+
+class Sandbox(EngineSession):
+    """The methods of `Orchestrator`, and the clock."""
+
+    def __init__(self, engine: Engine, jumper: Jumper) -> None:
+        super().__init__(engine)
+        self._opened = self._engine_backend = _InProcessBackend(engine)
+        self._clock = engine.options.clock
+        self._jumper = jumper
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._clock.now_ms() / 1000, UTC)
+
+    async def skip(self, duration: Duration) -> None:
+        """Let all that can happen happen, let this much time pass, and again let all happen that can.
+
+        Requests and signals time out on the way. `duration` is milliseconds, text such as "3d", or a timedelta.
+        """
+        if self._opened is None:
+            raise Unavailable("use the sandbox inside `async with`")
+        await self._jumper.skip(optional_ms(duration) or 0)
+
+
+@asynccontextmanager
+async def sandbox(
+    *definitions: StrPath | Mapping[str, Any] | BaseModel,
+    skills: Iterable[Source] = (),
+    stand_ins: Mapping[str, Any] | None = None,
+) -> AsyncIterator[Sandbox]:
+    """An engine that has these definitions and skills, and leaves nothing behind.
+
+    `stand_ins` maps a skill's id to a function of a `Context`, or to a constant result. They win over `skills`.
+    """
+    try:
+        real = load_skills(skills)
+    except BadSkills as error:
+        raise Invalid(str(error)) from error.__cause__
+    hanging: list[Context] = []
+    given = (stand_ins or {}).items()
+    for_activities = real | {name: as_skill(name, each, hanging.append) for name, each in given}
+    for_calls = real | {name: as_skill(name, each, _time_out) for name, each in given}
+    with TemporaryDirectory(prefix="phaseline-sandbox-") as name:
+        folder, clock = Path(name), MovedClock()
+        async with aclosing(WatchedJournal(folder / "journal.db")) as journal:
+            options = Options(folder, for_activities, clock=clock)
+            engine = Engine(journal, BlobStore(folder / "blobs"), options, Membership())
+            engine.local.call = LocalCalls(engine.local, for_calls).call
+            jumper = Jumper(engine, journal, clock, hanging)
+            async with engine.running(), aclosing(Tasks()) as tasks, Sandbox(engine, jumper) as session:
+                tasks.spawn(jumper.run())
+                for definition in definitions:
+                    await session.submit(definition)
+                yield session
+
+
+def _time_out(ctx: Context) -> None:
+    raise TimeoutError("the call was not answered")
+
+
+class _InProcessBackend(EngineBackend):
+    async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
+        compiled = await asyncio.to_thread(compile_definition, source, name=name, default_id=default_id)
+        plan = _in_process(compiled.plan)
+        return (await self._engine.definitions.keep(changed(compiled, plan=plan, digest=digest_of(plan))))[0]
+
+
+def _in_process(plan: Plan) -> Plan:
+    """A plan has its defaults resolved, so remote work keeps its retries.
+
+    The schedule goes, since a clock that jumps would start flows without end.
+    """
+    return replace(plan, activities=[_local(activity) for activity in plan.activities], schedule=None)
+
+
+def _local(activity: Activity) -> Activity:
+    work = activity.work
+    if isinstance(work, Child) and work.plan:
+        work = replace(work, plan=_in_process(work.plan))
+    return replace(activity, work=work, policy=replace(activity.policy, executor="local", service=None))

@@ -1,0 +1,59 @@
+"""Stand-ins: functions and constants that take the place of skills."""
+
+import asyncio
+import enum
+import inspect
+import time
+from collections.abc import Callable
+from typing import Any, Final
+
+from phaseline.executors.context import Context
+from phaseline.executors.skill import Skill, skill, skills_of
+
+_POLL_S = 0.005
+
+
+class _Special(enum.Enum):
+    HANG = enum.auto()
+
+
+HANG: Final = _Special.HANG
+"""As a stand-in, or as what one returns: the attempt never ends, so the clock jumps to its timeout."""
+
+
+def as_skill(skill_id: str, stand_in: Any, on_hang: Callable[[Context], None]) -> Skill:
+    """Its version is the same in every call, as that of a skill whose file does not change."""
+    if not callable(stand_in):
+        return as_skill(skill_id, _giving(stand_in), on_hang)
+    try:
+        inspect.signature(stand_in).bind(None)
+    except TypeError:
+        raise TypeError(f"the stand-in for {skill_id!r} must take one argument, its Context") from None
+
+    async def awaited(ctx: Context) -> object:
+        if (result := await stand_in(ctx)) is HANG:
+            on_hang(ctx)
+            await asyncio.Future()
+        return result
+
+    def plain(ctx: Context) -> object:
+        result = stand_in(ctx)
+        if inspect.iscoroutine(result):
+            result = asyncio.run(result)
+        if result is not HANG:
+            return result
+        on_hang(ctx)
+        while not ctx.cancelled:
+            time.sleep(_POLL_S)
+        raise TimeoutError("the stand-in never answered")
+
+    return skills_of(skill(skill_id, version="stand-in")(awaited if inspect.iscoroutinefunction(stand_in) else plain))[
+        0
+    ]
+
+
+def _giving(constant: object) -> Callable[[Context], Any]:
+    async def give(ctx: Context) -> object:
+        return constant
+
+    return give

@@ -1,0 +1,7 @@
+"""Testing skills and definitions, with no server and no waiting. The names here are public."""
+
+from phaseline.orchestrator.client.testing.one_skill import SkillRun, run_skill
+from phaseline.orchestrator.client.testing.sandbox import Sandbox, sandbox
+from phaseline.orchestrator.client.testing.stand_ins import HANG
+
+__all__ = ["HANG", "Sandbox", "SkillRun", "run_skill", "sandbox"]
