@@ -20,6 +20,8 @@ class Contender:
     variant: str
     flows: int
     """Enough for some seconds of work."""
+    has_broker: bool = False
+    """Then the cold start, disk and syncs would mostly be the broker's, and are left out."""
 
     def run(self, flows: int, latency_flows: int, wrapper: tuple[str, ...] = ()) -> dict[str, float]:
         command = [*wrapper, sys.executable, str(Path(__file__).with_name(self.driver)), "--variant", self.variant]
@@ -37,6 +39,9 @@ CONTENDERS = [
     Contender("LangGraph, SQLite", "langgraph_w9.py", "default", 200),
     Contender("Phaseline", "phaseline_w9.py", "default", 4000),
     Contender("Phaseline, with files", "phaseline_w9.py", "files", 3000),
+    Contender("Phaseline, with an HTTP service", "phaseline_w9.py", "service", 1000),
+    Contender("Phaseline on Kafka", "phaseline_w9.py", "kafka", 2000, has_broker=True),
+    Contender("Phaseline on Kafka, with a worker", "phaseline_w9.py", "worker", 1000, has_broker=True),
 ]
 
 
@@ -52,18 +57,19 @@ def main() -> None:
     def median(contender: Contender, figure: str) -> float:
         return statistics.median(reports[contender][figure] for reports in rounds)
 
+    def costs(each: Contender) -> str:
+        if each.has_broker:
+            return "- | - | -"
+        disk = (median(each, "disk_bytes") - each.run(0, 0)["disk_bytes"]) / (each.flows + LATENCY_FLOWS)
+        syncs = f"{(each.syncs(20) - each.syncs(0)) / 20:.1f}" if shutil.which("strace") else "needs strace"
+        return f"{median(each, 'cold_start_s'):.2f} s | {disk / 1000:.1f} KB | {syncs}"
+
     print("| | steps/s | times LangGraph | one flow, p50 | cold start | disk per flow | syncs per lone flow |")
     print("|---|---|---|---|---|---|---|")
     for each in contenders:
         speed = median(each, "steps_per_s")
-        disk = (median(each, "disk_bytes") - each.run(0, 0)["disk_bytes"]) / (each.flows + LATENCY_FLOWS)
-        syncs = f"{(each.syncs(20) - each.syncs(0)) / 20:.1f}" if shutil.which("strace") else "needs strace"
         ratio = speed / median(contenders[0], "steps_per_s")
-        latency, cold_start = median(each, "p50_ms"), median(each, "cold_start_s")
-        print(
-            f"| {each.name} | {speed:,.0f} | {ratio:.1f} | {latency:.1f} ms | {cold_start:.2f} s "
-            f"| {disk / 1000:.1f} KB | {syncs} |"
-        )
+        print(f"| {each.name} | {speed:,.0f} | {ratio:.1f} | {median(each, 'p50_ms'):.1f} ms | {costs(each)} |")
 
 
 if __name__ == "__main__":
