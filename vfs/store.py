@@ -1,12 +1,13 @@
 """The blob store, on any fsspec URL."""
 
+import asyncio
 import errno
 import io
 import os
 import re
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
@@ -53,6 +54,7 @@ class BlobStore(Blobs):
         filesystem, root = url_to_fs(self.url, **options)
         if self._is_s3:
             filesystem.retries = 2
+            filesystem.close_session = partial(_close_session, filesystem.close_session)
         return filesystem, root.rstrip("/")
 
     @property
@@ -162,6 +164,16 @@ class _Ranges(io.RawIOBase):
         data = self._fetch(self._position, end) if self._position < end else b""
         self._position += len(data)
         return data
+
+
+def _close_session(close: Callable[[Any, Any], None], own_loop: asyncio.AbstractEventLoop, client: Any) -> None:
+    """s3fs closes a client on whichever loop happens to collect it, which fails with a traceback on any but its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        close(own_loop, client)
+    else:
+        own_loop.call_soon_threadsafe(close, own_loop, client)
 
 
 def _move_durably(source: Path, target: Path) -> None:

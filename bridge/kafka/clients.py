@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.conn import AIOKafkaConnection, CloseReason
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.partitioner import murmur2
 
 from phaseline.bridge.kafka.config import KafkaConfig, KafkaTrouble
@@ -21,6 +22,21 @@ AGAIN_S = 0.25
 _START_WITHIN_S = 15
 _STOP_WITHIN_S = 2
 _STUCK_S = 30
+
+
+def _send_or_hang_up(connection: Any, request: Any, expect_response: bool = True) -> Any:
+    """On a connection that has just been reset, uvloop raises `RuntimeError` where aiokafka expects `OSError`.
+
+    That ends a consumer's background task, after which it reads nothing for ever and reports no error.
+    """
+    try:
+        return _send(connection, request, expect_response)
+    except RuntimeError as error:
+        connection.close(reason=CloseReason.CONNECTION_BROKEN)
+        raise KafkaConnectionError(f"the connection to {connection.host}:{connection.port} broke: {error}") from error
+
+
+_send, AIOKafkaConnection.send = AIOKafkaConnection.send, _send_or_hang_up
 
 
 @lru_cache(65_536)

@@ -51,9 +51,11 @@ async def taking_tasks(worker: Worker, config: KafkaConfig, queue: str, *, drain
             try:
                 yield topic.name
             finally:
-                await worker.drain(drain_s)
+                draining = asyncio.create_task(worker.drain(drain_s))
+                # Leaving the group first gives its partitions to workers that can take their tasks meanwhile.
+                await asyncio.wait([draining, *taker.unsettled.values()], timeout=2 * _QUICK_S)
                 reading.cancel()
-                await asyncio.wait([reading])
+                await asyncio.wait([reading, draining])
 
 
 class _Taker:
@@ -63,6 +65,8 @@ class _Taker:
         self.topic = config.topic("activity")
         self.live = Live(config, sender)
         self.exchanges = Exchanges()
+        self.unsettled: dict[str, asyncio.Future[None]] = {}
+        """By token, the tasks whose outcome or pickup is not in Kafka yet."""
         self._unprepared = 0
 
     async def room(self) -> int:
@@ -91,8 +95,14 @@ class _Taker:
         finally:
             self._unprepared -= 1
             self.worker.changed.set()
-        if task and not self.worker.has(task.token):
-            await self._run(task, taken)
+        if task and task.token in self.unsettled:  # A rebalance has brought it again. Its offset must still wait.
+            await asyncio.wait([self.unsettled[task.token]])
+        elif task and not self.worker.has(task.token):
+            self.unsettled[task.token] = taken
+            try:
+                await self._run(task, taken)
+            finally:
+                del self.unsettled[task.token]
         if not taken.done():
             taken.set_result(None)
 

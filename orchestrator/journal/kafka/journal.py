@@ -66,9 +66,9 @@ class KafkaJournal:
         self._blobs = blobs
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="phaseline-replica")
         self._tasks = Tasks()
-        self._appends: dict[str, _Append] = {}
+        self._appends: dict[tuple[str, str], _Append] = {}
         self._snapshots: list[Snapshot] = []
-        self._applied = {partition: offset for partition, (offset, _) in tail.read.items()}
+        self._applied = tail.reached
         self._progress = asyncio.Event()
         self._listeners: list[Callable[[Sequence[Commit]], None]] = []
         self._outage_listeners: list[Callable[[Unavailable], None]] = []
@@ -80,7 +80,7 @@ class KafkaJournal:
         return self.outage is None and self._tail.is_trusted
 
     def append(self, commit: Commit) -> asyncio.Future[None]:
-        pending = self._appends[commit.commit_id] = _Append(commit, asyncio.Future())
+        pending = self._appends[commit.stream_id, commit.commit_id] = _Append(commit, asyncio.Future())
         sending = self._tasks.spawn(self._send(commit))
         pending.outcome.add_done_callback(lambda _: sending.cancel())
         return pending.outcome
@@ -149,7 +149,7 @@ class KafkaJournal:
                 value = enveloped(commit, body_digest=await asyncio.to_thread(self._blobs.put, body))
             except OSError as error:
                 refusal = Unavailable(f"the blob store cannot be written: {error}")
-                self._appends.pop(commit.commit_id).outcome.set_exception(refusal)
+                self._appends.pop((commit.stream_id, commit.commit_id)).outcome.set_exception(refusal)
                 return
         while not self.failure.done():
             await self._sender.insist(self._topic, partition_of(commit.stream_id, self.partitions), _fresh_key, value)
@@ -161,7 +161,7 @@ class KafkaJournal:
                 records = await self._tail.next_records()
                 if records or self._snapshots:
                     self._announce(await self._apply(records))
-                    self._applied |= {record.partition: record.offset + 1 for record in records}
+                self._applied = self._tail.reached
                 self._wake_readers()
         except Diverged as error:
             self._stop(
@@ -174,7 +174,7 @@ class KafkaJournal:
 
     async def _apply(self, records: list[Received]) -> list[Verdict]:
         snapshots, self._snapshots = self._snapshots, []
-        own = {commit_id: pending.commit for commit_id, pending in self._appends.items()}
+        own = {key: pending.commit for key, pending in self._appends.items()}
         while True:
             try:
                 return await self._in_thread(lambda: self._replica.apply(records, own, snapshots))
@@ -188,7 +188,7 @@ class KafkaJournal:
             if position is not None:
                 self.position = position
                 accepted.append(commit)
-            if pending := self._appends.pop(commit.commit_id, None):
+            if pending := self._appends.pop((commit.stream_id, commit.commit_id), None):
                 if position is None:
                     pending.outcome.set_exception(Stale())
                 else:
@@ -210,11 +210,14 @@ class KafkaJournal:
     async def _mend(self) -> None:
         while True:
             with contextlib.suppress(sqlite3.OperationalError):
-                for stream_id in await self._in_thread(self._replica.mend):
-                    logger.warning("%s can be read again", stream_id)
+                for commit in await self._in_thread(self._replica.mend):
+                    logger.warning("%s can be read again", commit.stream_id)
+                    for listener in self._listeners:  # Its timers and its subscribers have heard nothing of it.
+                        listener([commit])
             await asyncio.sleep(_MEND_EVERY_S)
 
     def _stop(self, reason: str) -> None:
+        logger.error("%s", reason)  # An engine inside another program has no other way to say it unasked.
         self.failure.set_result(reason)
         self._set_outage(reason)
         self._wake_readers()

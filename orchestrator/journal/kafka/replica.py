@@ -48,7 +48,7 @@ class Replica(Writer):
         return str(before[0]) if before else None
 
     def apply(
-        self, records: Sequence[Received], own: Mapping[str, Commit], snapshots: Sequence[Snapshot]
+        self, records: Sequence[Received], own: Mapping[tuple[str, str], Commit], snapshots: Sequence[Snapshot]
     ) -> list[Verdict]:
         """`own` holds this node's commits in flight, whose bodies need no decoding."""
         with self._transaction():
@@ -58,8 +58,8 @@ class Replica(Writer):
                 self._db.execute("REPLACE INTO offsets VALUES (?, ?, ?)", (last.partition, last.offset + 1, last.key))
         return verdicts
 
-    def mend(self) -> list[str]:
-        """Try again the bodies that could not be read, and give the streams that are whole again."""
+    def mend(self) -> list[Commit]:
+        """Try again the bodies that could not be read, and give the latest summary of each stream that is whole."""
         mended = []
         self._db.execute(_FORGET_FINISHED_PURGES)
         for stream_id, position, digest in self._db.execute("SELECT * FROM unread ORDER BY position").fetchall():
@@ -68,8 +68,8 @@ class Replica(Writer):
                 if data:
                     self._db.execute("UPDATE commits SET body = ? WHERE position = ?", (data, position))
                     self._db.execute("UPDATE unread SET digest = NULL WHERE position = ?", (position,))
-                if self._rebuild(stream_id):
-                    mended.append(stream_id)
+                if summing_up := self._rebuild(stream_id):
+                    mended.append(Commit(stream_id, "", None, 0, summing_up))
         return mended
 
     def unfinished_purges(self) -> list[tuple[str, bool, list[bytes]]]:
@@ -82,7 +82,7 @@ class Replica(Writer):
             ).fetchall()
         ]
 
-    def _take(self, record: Received, own: Mapping[str, Commit]) -> Verdict | None:
+    def _take(self, record: Received, own: Mapping[tuple[str, str], Commit]) -> Verdict | None:
         if record.value is None:
             self._db.execute("DELETE FROM loose_records WHERE record_key = ?", (record.key,))
             return None
@@ -96,7 +96,7 @@ class Replica(Writer):
                 record.partition,
             )
         elif isinstance(content, Envelope):
-            return self._judge(content, record, own.get(content.commit_id))
+            return self._judge(content, record, own.get((content.stream_id, content.commit_id)))
         elif isinstance(content, Purge):
             self._db.execute("INSERT OR IGNORE INTO streams (id) VALUES (?)", (content.purged,))
             self._purge(content.purged)
@@ -139,7 +139,7 @@ class Replica(Writer):
         except (OSError, ValueError):
             return None
 
-    def _rebuild(self, stream_id: str) -> bool:
+    def _rebuild(self, stream_id: str) -> Body | None:
         sql = f"SELECT position, part, format, body FROM commits WHERE stream = {KEY} ORDER BY last_seq"
         rows = self._db.execute(sql, (stream_id,)).fetchall()
         try:
@@ -148,6 +148,6 @@ class Replica(Writer):
             for position, partition, body in bodies:
                 self._derive(stream_id, body, position, partition)
         except (Damaged, sqlite3.IntegrityError, OverflowError):
-            return False
+            return None
         self._db.execute("DELETE FROM unread WHERE stream_id = ?", (stream_id,))
-        return True
+        return Body(0, [], next((body.summary for *_, body in reversed(bodies) if body.summary), None))

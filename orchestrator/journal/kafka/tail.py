@@ -38,6 +38,8 @@ class Tail:
     ) -> None:
         self.read = read
         """For each partition, the next offset and the key of the record before it."""
+        self.reached = {partition: offset for partition, (offset, _) in read.items()}
+        """Further on where the log ends in offsets without a record, as compaction and transactions leave them."""
         self.answered_at = time.monotonic()
         self._config = config
         self._reader = reader
@@ -80,6 +82,7 @@ class Tail:
             if not self.is_trusted:
                 await self._check()
             batches = await self._reader.getmany(timeout_ms=250, max_records=_BATCH_RECORDS)
+            reached = {each.partition: await self._reader.position(each) for each in self._partitions}
         except (KafkaError, KafkaTrouble, TimeoutError) as error:
             logger.debug("cannot read the journal: %s", describe(error))
             self._gaps += 1
@@ -94,6 +97,7 @@ class Tail:
             for each in batch
         ]
         self.read |= {each.partition: (each.offset + 1, each.key) for each in records}
+        self.reached = reached
         return records
 
     async def _probe_until_answered(self) -> dict[int, int]:

@@ -15,12 +15,16 @@ from phaseline.orchestrator.core.flow.commands import Claim
 from phaseline.orchestrator.journal.commits import Damaged
 from phaseline.orchestrator.runtime.cluster.queues import Queues
 from phaseline.orchestrator.runtime.engine import Engine
+from phaseline.orchestrator.runtime.remote.reception import invalid_outcome
 from phaseline.orchestrator.runtime.remote.tokens import Token
 from phaseline.vfs.store import BlobStore
 
 logger = logging.getLogger("phaseline")
 
 _MAX_IN_HAND = 2000
+_MESSAGE_SLACK = 4
+"""As for a message that is posted: around its value there are files and reads."""
+_LAST_WORDS = ("result", "error", "ask", "pointer")
 _DAMAGED_TRIES = 240
 """A flow that is set aside may soon be readable. If it is not, its records must not hold up a partition for ever."""
 
@@ -107,9 +111,15 @@ class Feed:
         engine, reception = self._engine, self._engine.outposts.reception
         await reception.admit(token)
         self._queues.heard(token)
-        report = Report.parse(
-            await asyncio.to_thread(self._fetch, message["pointer"]) if "pointer" in message else message
-        )
+        try:
+            report = Report.parse(
+                await asyncio.to_thread(self._fetch, message["pointer"]) if "pointer" in message else message
+            )
+        except BadMessage as error:
+            # Its sender is done and hears no refusal, so without this the flow could wait for ever.
+            if message.get("id") is None and any(message.get(kind) is not None for kind in _LAST_WORDS):
+                await reception.desk_of(token).conclude(invalid_outcome(error))
+            raise
         if report.accepted:
             claim = Claim(token.attempt_id, report.worker or "", report.beats)
             return await engine.streams.ask(token.flow_id, claim, lambda flow, events: None)
@@ -120,10 +130,12 @@ class Feed:
 
     def _fetch(self, pointer: Json) -> bytes:
         try:
-            if self._blobs.size(pointer["digest"]) is None:
+            if (size := self._blobs.size(pointer["digest"])) is None:
                 raise BadMessage(
                     "its pointer names no blob in the store; do the worker and the nodes use the same --vfs?"
                 )
+            if size > _MESSAGE_SLACK * (limits := self._engine.options.limits).max_value_bytes:
+                raise BadMessage(limits.exceeded("max_value_bytes", f"what it points to, of {size:,} bytes,"))
             with self._blobs.open_blob(pointer["digest"]) as stream:
                 return stream.read()
         except (KeyError, TypeError, ValueError) as error:
