@@ -1,12 +1,69 @@
-import pytest
+import contextlib
+import fcntl
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
-pytest.register_assert_rewrite("support")
+import pytest
+from filelock import FileLock
+
+pytest.register_assert_rewrite("support", "cluster.harness")
 
 from support.rig import Rig  # noqa: E402
+from support.servers import kafka_address, s3_environment  # noqa: E402
+
+IN_BOTH_MODES = [Path(__file__).with_name(name) for name in ("engine", "api")]
+_AT_THE_END = pytest.StashKey[contextlib.ExitStack]()
+
+
+def pytest_configure(config):
+    config.stash[_AT_THE_END] = contextlib.ExitStack()
+
+
+def pytest_sessionfinish(session):
+    session.config.stash[_AT_THE_END].close()
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    is_shared = test.path.parent in IN_BOTH_MODES and not test.get_closest_marker("embedded_only")
+    if is_shared and "mode" in metafunc.fixturenames:
+        metafunc.parametrize("mode", ["embedded", "cluster"])
+
+
+@pytest.fixture(scope="session")
+def shared_servers(request, tmp_path_factory):
+    """One Kafka and one S3 server for the whole run.
+
+    Of xdist's processes, the first to need them starts them, and stops them once no other holds the lock on `users`.
+    """
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    notice, stack = folder / "servers.json", request.config.stash[_AT_THE_END]
+    users = stack.enter_context((folder / "servers.users").open("a"))
+    fcntl.flock(users, fcntl.LOCK_SH)
+    with FileLock(folder / "servers.lock"):
+        if not notice.exists():
+            found = {"kafka": stack.enter_context(kafka_address()), "s3": stack.enter_context(s3_environment())}
+            notice.write_text(json.dumps(found))
+            stack.callback(notice.unlink)
+            stack.callback(fcntl.flock, users, fcntl.LOCK_EX)
+        return SimpleNamespace(**json.loads(notice.read_text()))
 
 
 @pytest.fixture
-async def rig(tmp_path):
+def mode():
+    return "embedded"
+
+
+@pytest.fixture
+async def rig(request, mode, tmp_path, monkeypatch):
     rig = Rig(tmp_path)
+    if mode == "cluster":
+        servers = request.getfixturevalue("shared_servers")
+        for name, value in servers.s3.items():
+            monkeypatch.setenv(name, value)
+        rig.join_cluster(servers.kafka)
     yield rig
     await rig.close()

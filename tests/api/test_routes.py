@@ -167,6 +167,7 @@ async def test_a_file_goes_in_by_form_and_out_by_range(api, gated, size):
                 )
 
 
+@pytest.mark.embedded_only
 async def test_a_broken_body_and_a_missing_blob_are_problems(api, rig, gated):
     await api("POST", "/v1/flows", 400, data=b"x" * 30, headers={"Content-Encoding": "gzip"})
     await api(

@@ -157,6 +157,7 @@ async def test_blobs_live_on_any_fsspec_url(rig):
     assert fsspec.filesystem("memory").du(rig.folder.name) == 100_000
 
 
+@pytest.mark.embedded_only
 async def test_p17_storage_grows_with_what_changed(rig):
     unchanged = {f"/large{n}": os.urandom(200_000) for n in range(5)} | {
         f"/small{n}": os.urandom(2000) for n in range(100)

@@ -95,6 +95,7 @@ async def test_rolling_back_a_running_flow_cancels_what_is_in_flight(rig):
         await flow.rollback("onee")
 
 
+@pytest.mark.embedded_only  # Its cancel must overtake a skill that returns at once.
 async def test_a_finished_flow_rolls_back_past_max_visits_unless_it_was_cancelled(rig):
     @rig.skill
     async def a(ctx):

@@ -1,4 +1,4 @@
-"""The embedded store when things go wrong."""
+"""The SQLite store, be it the journal or a replica, when things go wrong."""
 
 import asyncio
 import hashlib
@@ -17,10 +17,11 @@ from support.waiting import until
 
 
 def sql(rig, statement, *parameters):
-    with closing(sqlite3.connect(rig.folder / "data/journal.db")) as db, db:
+    with closing(sqlite3.connect(rig.database)) as db, db:
         return db.execute(statement, parameters).fetchall()
 
 
+@pytest.mark.embedded_only
 async def test_commits_that_arrive_together_share_a_transaction(rig):
     rig.latched("a")
     await rig.start(phase("one", "a"))
@@ -30,6 +31,7 @@ async def test_commits_that_arrive_together_share_a_transaction(rig):
     assert batches == [50]
 
 
+@pytest.mark.embedded_only
 async def test_p10_while_the_store_fails_nothing_is_acknowledged_and_afterwards_all_goes_on(rig, caplog):
     rig.latched("a")
     rig.echoes("b")
@@ -102,8 +104,10 @@ def test_the_snapshot_format_rises_when_the_state_changes_shape():
 
 async def test_a_data_directory_has_one_engine_at_a_time(rig):
     await rig.open()
+    kafka = rig.options.get("kafka")
+    settings = {"kafka": kafka and kafka.servers, "vfs": rig.options.get("vfs")}
     with pytest.raises(Unavailable, match="is in use"):
-        async with Orchestrator(rig.folder / "data"):
+        async with Orchestrator(rig.folder / "data", **settings):
             pass
 
 

@@ -1,13 +1,14 @@
 """One suite for skills, wherever they run. Only `agentConfig` differs."""
 
 import asyncio
+import contextlib
 from pathlib import Path
 
 import pytest
 
 from phaseline import FlowFailed, Invalid
 from phaseline.executors.registry import load_skills
-from support.processes import Executor
+from support.processes import Executor, Worker
 from support.rig import phase, task
 from support.waiting import until
 
@@ -20,13 +21,36 @@ def executor(tmp_path_factory):
         yield executor
 
 
-@pytest.fixture(params=["in-process", "http", "ws"])
-def run(request, rig, executor, tmp_path):
+@pytest.fixture(params=["in-process", "http", "ws", "queue", "queue-with-vfs"])
+def where(request):
+    return request.param
+
+
+@pytest.fixture
+def mode(where):
+    return "cluster" if where.startswith("queue") else "embedded"
+
+
+@pytest.fixture
+def worker(where, rig, tmp_path):
+    with contextlib.ExitStack() as stack:
+        if kafka := rig.options.get("kafka"):
+            store = ["--vfs", rig.options["vfs"]] if where == "queue-with-vfs" else []
+            arguments = [kafka.servers, kafka.topic_prefix, "work", "--skills", SKILLS, *store]
+            env = {"PHASELINE_KAFKA__PARTITIONS": "2", "TMPDIR": str(tmp_path)}
+            stack.enter_context(Worker(tmp_path, *arguments, env=env))
+        yield
+
+
+@pytest.fixture
+def run(where, rig, executor, worker, tmp_path):
     """Starts a flow of these skills, in one phase."""
-    rig.serve(service={"url": executor.url.replace("http", "ws" if request.param == "ws" else "http"), "secret": "s3"})
+    rig.serve(service={"url": executor.url.replace("http", "ws" if where == "ws" else "http"), "secret": "s3"})
     place = {"executorType": "remote", "targetService": "service", "retryCount": 0}
-    if request.param == "in-process":
+    if where == "in-process":
         rig.skills, place = load_skills([SKILLS]), {}
+    elif where.startswith("queue"):
+        place |= {"executorType": "queue", "targetService": "work"}
 
     async def start(*skill_ids, policy=None, config=None, gate=None, files=(), **input):
         activities = [task(each, agent_config=place | (policy or {}), **config or {}) for each in skill_ids]

@@ -33,12 +33,15 @@ def missing(what):
 class Daemon:
     """A process whose first line of output holds its URL. It keeps its port across restarts."""
 
+    ready_text = r"https?://[\w.:\[\]-]+:\d+"
+    listens = True
+
     def __init__(self, folder, *command, env=None):
         self.folder = Path(folder)
         self.port = free_port()
         self.url = None
         self.process = None
-        self._command = [*map(str, command), "--port", str(self.port)]
+        self._command = [*map(str, command), *(["--port", str(self.port)] if self.listens else [])]
         self._env = env or {}
         self._log = self.folder / f"stderr-{self.port}.log"
 
@@ -63,7 +66,7 @@ class Daemon:
                 stderr=log,
                 text=True,
             )
-        found = re.search(r"https?://[\w.:\[\]-]+:\d+", self.process.stdout.readline())
+        found = re.search(self.ready_text, self.process.stdout.readline())
         assert found, f"it did not start:\n{self.log}"
         self.url = found.group()
         return self
@@ -71,6 +74,12 @@ class Daemon:
     def kill(self):
         """`kill -9`."""
         return self.stop(signal.SIGKILL)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def stop(self, signal_number=signal.SIGTERM):
         """Its exit code."""
@@ -91,3 +100,13 @@ class Executor(Daemon):
 
     def __init__(self, folder, *arguments, env=None):
         super().__init__(folder, *PHASELINE, "executor", *arguments, env=env)
+
+
+class Worker(Executor):
+    """`phaseline executor` on a queue of a cluster."""
+
+    ready_text = r"\S+\.tasks\.\S+"
+    listens = False
+
+    def __init__(self, folder, address, prefix, queue, *arguments, env=None):
+        super().__init__(folder, "--kafka", address, "--topic-prefix", prefix, "--queue", queue, *arguments, env=env)

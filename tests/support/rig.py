@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections import defaultdict
 
 import msgspec
 
 from phaseline import skill
 from phaseline.bridge.config import ServiceConfig
+from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.executors.registry import load_skills
 from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
 from phaseline.orchestrator.core.flow.decide import Flows
 from phaseline.orchestrator.runtime.engine import Options, open_engine
 from support.processes import free_port
 from support.waiting import ManualClock, until
+
+BUCKET = "phaseline-tests"
 
 
 def phase(phase_id, *activities, **keys):
@@ -88,15 +92,26 @@ class Rig:
         return {activity_id: len(calls) for activity_id, calls in self.calls.items() if calls}
 
     def serve(self, **services):
-        """Give the engine services, and a port that lasts across restarts for them to call back to."""
+        """Give the engine services, and a port that lasts across restarts for them and for workers to call back to."""
         self.options["services"] = {name: ServiceConfig.of(given) for name, given in services.items()}
         self._callback_port = free_port()
+
+    def join_cluster(self, address):
+        """Be the one node of a new cluster, with blobs on the S3 server that the environment names."""
+        name = f"test-{secrets.token_hex(6)}"
+        self.options |= {"kafka": KafkaConfig(address, name, partitions=2), "vfs": f"s3://{BUCKET}/{name}"}
+
+    @property
+    def database(self):
+        return self.folder / "data" / ("replica.db" if "kafka" in self.options else "journal.db")
 
     async def open(self):
         if self.engine is None:
             options = Options(self.folder / "data", self.skills, clock=self.clock, **self.options)
             self.engine = await self._exit.enter_async_context(open_engine(options))
-            await self._exit.enter_async_context(taking_callbacks(self.engine, "127.0.0.1", self._callback_port, None))
+            if self._callback_port:
+                callbacks = taking_callbacks(self.engine, "127.0.0.1", self._callback_port, None)
+                await self._exit.enter_async_context(callbacks)
             await self.engine.journal.catch_up(patiently=True)
             await until(lambda: self.engine.duty.partitions != frozenset())
             self.session = EngineSession(self.engine)

@@ -1,0 +1,142 @@
+"""Other programs, written from docs/topics.md with plain aiokafka."""
+
+import io
+import json
+
+import aiohttp
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from cluster.harness import queued
+from cluster.records import eventually
+
+from support.rig import human, phase, statuses
+
+GARBAGE = [b"", b"\xff\xfe", b"{", b"null", b"[]", b"7", b'"text"', b"{}", b"[" * 100_000, b"x" * 1_000_000, None]
+
+
+async def tasks_in(topics, count=1):
+    async def found():
+        records = await topics.read("tasks.work")
+        return len(records) >= count and [json.loads(record.value) for record in records]
+
+    return await eventually(found)
+
+
+async def answer_to(topics, message):
+    await topics.produce("activity", message)
+
+    async def found():
+        answers = [
+            json.loads(each.value) for each in await topics.read("live") if each.key.decode() == message["worker"]
+        ]
+        return next((each for each in answers if each["id"] == message["id"]), None)
+
+    return await eventually(found)
+
+
+async def test_a_plain_producer_completes_an_activity_and_the_phase_advances(rig, topics):
+    activity = {"activityId": "read", "config": {"agentConfig": {"executorType": "queue", "targetService": "ocr"}}}
+    await topics.create("tasks.ocr")
+    flow = await rig.start(phase("one", "read"), phase("two", exitHumanActivityId="ok"), activities=[activity])
+    queue, servers = f"{topics.prefix}.tasks.ocr", {"bootstrap_servers": topics.address}
+    async with (
+        AIOKafkaConsumer(queue, group_id=queue, auto_offset_reset="earliest", **servers) as consumer,
+        AIOKafkaProducer(**servers) as producer,
+    ):
+        record = await consumer.getone()
+        task = json.loads(record.value)
+        assert (record.key.decode(), task["flowId"], task["skillId"]) == (flow.id, flow.id, "read")
+        for pages in (3, 4):  # Repeats are harmless.
+            value = json.dumps({"token": task["token"], "result": {"pages": pages}}).encode()
+            sent = await producer.send_and_wait(f"{topics.prefix}.activity", value, record.key)
+    assert sent.partition == task["partition"]
+    await eventually(lambda: topics.is_consumed("activity"))
+    state = await flow.wait()
+    assert (statuses(state.phases), state.vars) == ({"one": "done", "two": "paused"}, {"read": {"pages": 3}})
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "snappy", "lz4", "zstd"])
+async def test_any_partition_and_any_compression_work(rig, topics, compression):
+    if compression not in (None, "gzip"):
+        pytest.importorskip("cramjam")
+    flow = await rig.start(activities=[queued("a")])
+    (task,) = await tasks_in(topics)
+    record = {"token": task["token"], "result": "x" * 1000}
+    await topics.produce("activity", record, partition=1 - task["partition"], compression_type=compression)
+    assert await flow.result() == "x" * 1000
+
+
+async def test_a_record_answers_a_request(rig, topics):
+    flow = await rig.start(activities=[human("ok")])
+    request = {"requestId": (await flow.state()).requests[0].request_id}
+    answers = [{"decision": "perhaps"}, {"decision": "approve", "comment": "Fine."}, {"decision": "reject"}]
+    await topics.produce("activity", *(request | answer for answer in answers))
+    await eventually(lambda: topics.is_consumed("activity"))
+    assert (await flow.result())["comment"] == "Fine."
+
+
+async def test_the_first_claim_wins_and_a_worker_that_says_gone_loses_its_attempt(rig, topics):
+    flow = await rig.start(activities=[queued("a", retryCount=0)])
+    (task,) = await tasks_in(topics)
+    claim = {"token": task["token"], "accepted": True, "beats": True}
+    for number, (worker, status) in enumerate([("first", 200), ("second", 409), ("first", 200)]):
+        assert (await answer_to(topics, claim | {"worker": worker, "id": number}))["status"] == status
+    await topics.produce("live", "first", key=b"gone")
+    again = next(each for each in await tasks_in(topics, 2) if each["attempt"] == 2)
+    await topics.produce("activity", {"token": task["token"], "result": "late"}, {"token": again["token"], "result": 2})
+    assert await flow.result() == 2
+
+
+async def test_a_claim_without_heartbeats_fails_its_attempt(rig, topics):
+    flow = await rig.start(activities=[queued("a", retryCount=0, heartbeatTimeout=1000)])
+    (task,) = await tasks_in(topics)
+    await topics.produce("activity", {"token": task["token"], "accepted": True, "worker": "mute"})
+    assert "no heartbeat for 1000 ms" in (await flow.wait()).error.message
+
+
+@pytest.mark.parametrize("outcome", [{"error": "text"}, {"pointer": {"digest": "sha256:" + "0" * 64}}])
+async def test_an_invalid_outcome_fails_its_activity_and_says_why(rig, topics, outcome):
+    flow = await rig.start(activities=[queued("a")])
+    (task,) = await tasks_in(topics)
+    await topics.produce("activity", {"token": task["token"], **outcome})
+    assert "outcome is invalid" in (await flow.wait(30)).error.message
+
+
+async def test_large_records_travel_by_pointer_both_ways(rig, topics):
+    flow = await rig.start(activities=[queued("a")], input={"text": "x" * 2_000_000})
+    (pointed,) = await tasks_in(topics)
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {pointed['token']}"}) as http:
+        async with http.get(pointed["pointer"]["url"], raise_for_status=True) as response:
+            task = json.loads(await response.read())
+        data = io.BytesIO(json.dumps({"result": task["input"]["text"].upper()}).encode())
+        async with http.put(task["blobsUrl"], data=data, raise_for_status=True) as response:
+            digest = (await response.json())["digest"]
+    await topics.produce("activity", {"token": task["token"], "pointer": {"digest": digest}})
+    assert await flow.result() == "X" * 2_000_000
+
+
+async def test_p9_garbage_on_any_topic_stops_nothing(rig, topics, start_worker):
+    before = await rig.start(activities=[human("ok"), queued("a")])
+    worker = await start_worker()
+    envelope = {"format": 1, "streamId": "junk", "commitId": "a", "prev": None, "lastSeq": 1}
+    near_misses = [
+        *({"token": each, "result": 1} for each in (None, 7, "", "a.b.c", "YS9i.1.x", f"YQ.{'9' * 5000}.x")),
+        {"token": "YQ.1.x", "pointer": {"digest": "../x", "url": "nowhere"}},
+        {"requestId": ["x"], "worker": "w", "id": {}},
+        envelope | {"body": 7},
+        envelope | {"streamId": "pointer", "bodyDigest": "../x"},
+        envelope | {"streamId": before.id, "body": {}},
+        {"clusterId": "another", "partitions": 1},
+    ]
+    for name in ("journal", "activity", "tasks.work"):
+        for partition in range(2):
+            await topics.produce(name, *GARBAGE, *near_misses, partition=partition)
+    for key in (b"other", b"beat", b"gone", b"cancel", b"heard", b"progress"):
+        await topics.produce("live", *GARBAGE, *near_misses, key=key)
+    await before.respond("approve")
+    assert await before.result() == 1
+    for name in ("tasks.work", "activity"):
+        await eventually(lambda: topics.is_consumed(name))  # noqa: B023
+    assert await (await rig.restart(before)).result() == 1
+    assert await (await rig.start(activities=[queued("a"), queued("b")])).result() == 2
+    assert worker.process.poll() is None
