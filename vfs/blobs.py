@@ -27,14 +27,6 @@ AT_ONCE = 16
 """How many blobs to wait for at a time."""
 
 
-def concurrently(action: Callable[[Item], Result], items: Collection[Item]) -> list[Result]:
-    """The results in order, of an action that waits for a store. Nothing runs on once this has returned or raised."""
-    if len(items) < 2:
-        return [action(item) for item in items]
-    with ThreadPoolExecutor(AT_ONCE, "phaseline-blobs") as pool:
-        return list(pool.map(action, items))
-
-
 class Blobs(ABC):
     """Where the bytes of files that are not inline live. Every method may block."""
 
@@ -48,6 +40,17 @@ class Blobs(ABC):
     def spool_folder(self) -> Path | None:
         """Where to keep a file while it is written; None for the system's temporary folder."""
         return None
+
+    def for_each(self, action: Callable[[Item], Result], items: Collection[Item], *, writes: bool) -> list[Result]:
+        """The results in order, of an action that uses this store. Nothing runs on once this has returned or raised.
+
+        They run side by side where they would wait: for a network, or for a sync. Reading the disk that files are
+        spooled on is no wait, and threads make it several times slower.
+        """
+        if len(items) < 2 or (not writes and self.spool_folder()):
+            return [action(item) for item in items]
+        with ThreadPoolExecutor(AT_ONCE, "phaseline-blobs") as pool:
+            return list(pool.map(action, items))
 
     def prefetch(self, digests: Iterable[str]) -> None:
         """Told that all these are about to be opened, for a store that can get them more cheaply together."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from phaseline.vfs import disk, links, paths
-from phaseline.vfs.blobs import CHUNK_BYTES, INLINE_BYTES, BlobWriter, concurrently
+from phaseline.vfs.blobs import CHUNK_BYTES, INLINE_BYTES, BlobWriter
 from phaseline.vfs.ignoring import Ignore
 from phaseline.vfs.manifest import Changes, File, same_content
 from phaseline.vfs.survey import Survey
@@ -104,7 +104,7 @@ class Workdir:
             for path, file in files.items():
                 if file.data is not None and file.link is None:
                     self._copy_out(path)
-            concurrently(self._copy_out, stored)
+            self._workspace.blobs.for_each(self._copy_out, stored, writes=False)
             # Last, so that nothing is written through one, even where `a` and `A` are one name.
             for path, target in targets.items():
                 self._place(path).symlink_to(target)
@@ -171,7 +171,8 @@ class Workdir:
                 inline[path] = self._copy_in(path, INLINE_BYTES)
             elif file.digest not in blobs:
                 new[file.digest] = path
-        blobs |= zip(new, concurrently(lambda path: self._copy_in(path, 0), new.values()), strict=True)
+        stored = self._workspace.blobs.for_each(lambda path: self._copy_in(path, 0), new.values(), writes=True)
+        blobs |= zip(new, stored, strict=True)
         return {
             path: replace(inline.get(path) or blobs[file.digest], executable=file.executable, activity_id=None)
             for path, file in changed.items()

@@ -100,11 +100,19 @@ class RelayedBlobs(Blobs):
                 yield chunk
 
     async def _keep(self, chunks: AsyncIterable[bytes]) -> File:
-        writer = BlobWriter(self, sys.maxsize, inline_bytes=-1)
+        writer, unwritten = BlobWriter(self, sys.maxsize, inline_bytes=-1), bytearray()
+
+        def finish() -> File:  # One trip to a thread is all that a small blob takes.
+            writer.write(unwritten)
+            return writer.store()
+
         try:
             async for chunk in chunks:
-                await asyncio.to_thread(writer.write, chunk)
-            file = await asyncio.to_thread(writer.store)
+                unwritten += chunk
+                if len(unwritten) >= CHUNK_BYTES:
+                    await asyncio.to_thread(writer.write, bytes(unwritten))
+                    unwritten.clear()
+            file = await asyncio.to_thread(finish)
         finally:
             writer.discard()
         self._fetched_or_sent.add(file.digest)

@@ -126,6 +126,7 @@ def test_small_files_go_to_the_store_once_an_event_is_full(holding):
 
 def test_blobs_are_read_and_stored_many_at_a_time(holding):
     workspace = holding({f"/p/{number}": LARGE[number:] for number in range(AT_ONCE)})
+    workspace.blobs.spool_folder = lambda: None  # As for a store that is not on this machine.
     together = threading.Barrier(AT_ONCE, timeout=30)
     workspace.blobs.on_use = lambda digest: together.wait()
     with workdir(workspace) as root:

@@ -11,7 +11,7 @@ from phaseline.bridge.values import Json, NotJson, checked
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.vfs import links, paths
-from phaseline.vfs.blobs import INLINE_BYTES, concurrently
+from phaseline.vfs.blobs import INLINE_BYTES
 from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree
 from phaseline.vfs.store import BlobStore
 
@@ -61,7 +61,7 @@ class Verifier:
 
     def _check_stored(self, sizes: dict[str, int]) -> None:
         try:
-            found_sizes = concurrently(self._blobs.size, sizes)
+            found_sizes = self._blobs.for_each(self._blobs.size, sizes, writes=False)
         except ValueError as error:
             raise BadMessage(str(error)) from None
         except OSError as error:
