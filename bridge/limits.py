@@ -13,6 +13,8 @@ class Limits:
     max_expression_chars: int = 2_000
     max_value_bytes: int = 16 * MIB
     max_file_bytes: int = 5 * 1024 * MIB
+    max_items: int = 100_000
+    max_child_depth: int = 16
 
     def exceeded(self, name: str, what: str) -> str:
         """The message for `what` being past the limit called `name`."""

@@ -22,6 +22,8 @@ class Reads(_Record, frozen=True):
     vars: list[str] = []
     all_vars: bool = False
     """It went through all the variables, so it depends on each of them and on which there are."""
+    called: bool = False
+    """It used `ctx.bridge.call`."""
 
 
 def merged_reads(*parts: Reads) -> Reads:
@@ -30,6 +32,7 @@ def merged_reads(*parts: Reads) -> Reads:
         {folder: digest for part in parts for folder, digest in part.listings.items()},
         list(dict.fromkeys(name for part in parts for name in part.vars)),
         any(part.all_vars for part in parts),
+        any(part.called for part in parts),
     )
 
 

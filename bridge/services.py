@@ -97,6 +97,11 @@ class Service:
             endpoint.in_flight += 1
         return endpoint
 
+    def version_of(self, skill_id: str) -> str | None:
+        """As its endpoints last said, if they agree."""
+        versions = {each.health.versions.get(skill_id) if each.health else None for each in self._able(skill_id)}
+        return versions.pop() if len(versions) == 1 else None
+
     def view(self) -> dict[str, object]:
         endpoints = [
             {

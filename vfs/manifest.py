@@ -79,7 +79,7 @@ class Manifest(Struct):
 
     def apply(self, changes: Mapping[str, File | None], seq: int, activity_id: str | None = None) -> None:
         for path, file in changes.items():
-            self.versions.put(path, replace(file, activity_id=activity_id) if file else UNSET, seq)
+            self.versions.put(path, replace(file, activity_id=activity_id or file.activity_id) if file else UNSET, seq)
             self.folders.add(path)
 
 

@@ -48,6 +48,8 @@ class KafkaConfig:
         return cls(**fields)
 
     def __post_init__(self) -> None:
+        if "@" in self.servers:
+            raise ValueError("Kafka's servers may not hold a user name or a password; use username and password")
         if not all(re.fullmatch(r"[^\s/]+:\d{1,5}", each.strip()) for each in self.servers.split(",")):
             raise ValueError(f"expected Kafka's servers as HOST:PORT, but found {self.servers!r}")
         if fault := name_fault(self.topic_prefix):

@@ -45,6 +45,8 @@ async def taking_tasks(worker: Worker, config: KafkaConfig, queue: str, *, drain
         await topics.live()
     async with contextlib.aclosing(Sender(config)) as sender:
         taker = _Taker(worker, config, sender)
+        versions = {skill.id: skill.version for skill in worker.skills.values()}
+        taker.live.skills = {"worker": taker.live.runner, "queue": queue, "versions": versions}
         listeners = {CANCEL: worker.cancel, taker.live.runner: lambda ack: taker.exchanges.settle(Ack.parse(ack))}
         async with taker.live.joined(listeners):
             reading = asyncio.create_task(GroupReader(config, topic.name, taker.room, taker.handle).run())

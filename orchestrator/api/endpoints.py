@@ -53,13 +53,19 @@ async def get_flow(call: Call[bodies.FlowQuery]) -> web.Response:
 
 def act(action: str) -> Endpoint:
     async def endpoint(call: Call[Query]) -> web.Response:
-        return reply(await call.engine.flows.act(call["flowId"], action, await call.json()))
+        result = await call.engine.steering.act(call["flowId"], action, await call.json())
+        return reply(result, 201 if action == "fork" and "flowId" in result else 200)
 
     return endpoint
 
 
+async def send_signal(call: Call[Query]) -> web.Response:
+    body, key = await call.json(absent=b"null"), call.request.headers.get("Idempotency-Key")
+    return reply(await call.engine.steering.signal(call["flowId"], call["name"], body, key))
+
+
 async def purge_flow(call: Call[Query]) -> web.Response:
-    await call.engine.flows.purge(call["flowId"])
+    await call.engine.steering.purge(call["flowId"])
     return web.Response(status=204)
 
 

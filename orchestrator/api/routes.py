@@ -7,7 +7,7 @@ from phaseline.orchestrator.core import bodies, resources
 from phaseline.orchestrator.core.bodies import PageQuery
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.resources import Page
-from phaseline.orchestrator.runtime.flows import ACTIONS
+from phaseline.orchestrator.runtime.steering import PLAIN_ACTIONS
 from phaseline.vfs.packs import PACK
 
 EVENT_STREAM = "text/event-stream"
@@ -19,9 +19,7 @@ _ACTION_SUMMARIES = {
     "pause": "Start nothing new until it is resumed",
     "resume": "Lift the hold of pause",
     "advance": "Leave a phase that has autoAdvance false",
-    "cancel": "Cancel a flow",
     "retry": "Go on with a failed flow at what failed",
-    "rollback": "Restore files and variables to a phase's start, and run it again",
 }
 
 # fmt: off
@@ -67,7 +65,17 @@ ROUTES = [
     Route("GET", _FLOW, endpoints.get_flow, "getFlow",
           "Get a flow", resources.FlowState, bodies.FlowQuery),
     *(Route("POST", f"{_FLOW}/{action}", endpoints.act(action), f"{action}Flow",
-            _ACTION_SUMMARIES[action], resources.FlowState, body=body) for action, (body, _) in ACTIONS.items()),
+            _ACTION_SUMMARIES[action], resources.FlowState, body=bodies.Empty) for action in PLAIN_ACTIONS),
+    Route("POST", f"{_FLOW}/cancel", endpoints.act("cancel"), "cancelFlow",
+          "Cancel a flow, and undo its work if asked", resources.FlowState, body=bodies.CancelBody),
+    Route("POST", f"{_FLOW}/rollback", endpoints.act("rollback"), "rollbackFlow",
+          "Restore files and variables to a phase's start, and run it again", resources.FlowOrPreview,
+          body=bodies.RollbackBody),
+    Route("POST", f"{_FLOW}/fork", endpoints.act("fork"), "forkFlow",
+          "Make a new flow, as a rollback would leave this one", resources.FlowOrPreview,
+          body=bodies.ForkBody, statuses={201: "The new flow", 200: "With dryRun"}),
+    Route("POST", f"{_FLOW}/signals/{{name}}", endpoints.send_signal, "sendSignal",
+          "Send a signal; a repeated Idempotency-Key adds none", resources.FlowState, body=bodies.AnyBody),
     Route("DELETE", _FLOW, endpoints.purge_flow, "purgeFlow",
           "Delete a finished flow's history for good", "", statuses={204: "Purged"}),
     Route("GET", f"{_FLOW}/history", endpoints.get_history, "getHistory",

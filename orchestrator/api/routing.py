@@ -48,10 +48,10 @@ class Call(Generic[Q]):
                 raise TooLarge(limits.exceeded(limit_name, "the body"))
         return bytes(body)
 
-    async def json(self) -> Json:
-        """The body as JSON, whatever its Content-Type. No body is an empty object."""
+    async def json(self, absent: bytes = b"{}") -> Json:
+        """The body as JSON, whatever its Content-Type."""
         # The limit itself applies to each value; the slack is for several values and for escapes.
-        return parse_json(await self.read("max_value_bytes", times=4) or b"{}", "the body")
+        return parse_json(await self.read("max_value_bytes", times=4) or absent, "the body")
 
 
 def parse_json(data: bytes, what: str) -> Json:

@@ -100,10 +100,13 @@ class EngineBackend:
         return (await self._current()).flows.search(query.status, definition_id, cursor, PAGE_ITEMS)
 
     async def act(self, flow_id: str, action: str, body: Json) -> Json:
-        return await (await self._current()).flows.act(flow_id, action, body)
+        return await (await self._current()).steering.act(flow_id, action, body)
+
+    async def signal(self, flow_id: str, name: str, body: Json, key: str | None) -> Json:
+        return await (await self._current()).steering.signal(flow_id, name, body, key)
 
     async def purge(self, flow_id: str) -> None:
-        await (await self._current()).flows.purge(flow_id)
+        await (await self._current()).steering.purge(flow_id)
 
     async def requests(self, cursor: str | None) -> Json:
         return (await self._current()).inbox.search("open", None, None, cursor, PAGE_ITEMS)

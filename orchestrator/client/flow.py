@@ -2,17 +2,34 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.core.errors import Conflict, FlowFailed, NotFound
-from phaseline.orchestrator.core.resources import Event, FileInfo, FlowState, HistoryEntry, Receipt, Request
+from phaseline.orchestrator.core.resources import (
+    Event,
+    FileInfo,
+    FlowState,
+    HistoryEntry,
+    Receipt,
+    Request,
+    RollbackPreview,
+)
 from phaseline.vfs import paths
 from phaseline.vfs.export import Export
+
+
+class WayBack(TypedDict, total=False):
+    feedback: str | None
+    edits: Mapping[str, Mapping[str, Any]] | None
+    """`vars` by name, and `files` as texts by path, with None to delete one."""
+    reuse: bool
+    redo: Sequence[str] | None
+    version: int | None
 
 
 class Flow:
@@ -66,6 +83,8 @@ class Flow:
         value: Any = None,
         comment: str | None = None,
         rollback_to: str | None = None,
+        reuse: bool | None = None,
+        redo: Sequence[str] | None = None,
         files: Mapping[str, str] | None = None,
     ) -> Receipt:
         """Answer a request, given as itself or by id. It may be left out if only one is open."""
@@ -74,7 +93,9 @@ class Flow:
             if len(waiting) != 1:
                 raise Conflict(f"expected flow {self.id} to have one open request, but it has {len(waiting)}")
             request = waiting[0]
-        body = given(decision=decision, value=value, comment=comment, rollbackTo=rollback_to, files=files)
+        body = given(
+            decision=decision, value=value, comment=comment, rollbackTo=rollback_to, reuse=reuse, redo=redo, files=files
+        )
         request_id = request if isinstance(request, str) else request.request_id
         return as_model(Receipt, await self._backend.respond(request_id, body))
 
@@ -89,16 +110,33 @@ class Flow:
         """Let the flow leave a phase that has `autoAdvance: false`."""
         return await self._act("advance")
 
-    async def cancel(self) -> FlowState:
-        return await self._act("cancel")
+    async def cancel(self, *, compensate: bool = False) -> FlowState:
+        """With `compensate`, on a finished flow too, its work is undone as a rollback would undo it."""
+        return await self._act("cancel", compensate=compensate)
 
     async def retry(self) -> FlowState:
         """Go on with a failed flow at what failed."""
         return await self._act("retry")
 
-    async def rollback(self, to_phase: str | None = None, *, feedback: str | None = None) -> FlowState:
+    async def rollback(self, to_phase: str | None = None, **options: Unpack[WayBack]) -> FlowState:
         """Restore files and variables to the latest start of a phase, by default the current one, and run it again."""
-        return await self._act("rollback", toPhase=to_phase, feedback=feedback)
+        return await self._act("rollback", toPhase=to_phase, **options)
+
+    async def fork(
+        self, to_phase: str | None = None, *, flow_id: str | None = None, **options: Unpack[WayBack]
+    ) -> "Flow":
+        """A new flow, as that rollback would leave this one. This one goes on as it was."""
+        return Flow(self._backend, (await self._act("fork", toPhase=to_phase, flowId=flow_id, **options)).flow_id)
+
+    async def dry_run(
+        self, to_phase: str | None = None, *, fork: bool = False, **options: Unpack[WayBack]
+    ) -> RollbackPreview:
+        """What that rollback, or fork, would cancel, compensate, restore and escalate."""
+        body = given(toPhase=to_phase, dryRun=True, **options)
+        return as_model(RollbackPreview, await self._backend.act(self.id, "fork" if fork else "rollback", body))
+
+    async def signal(self, name: str, body: Any = None, *, idempotency_key: str | None = None) -> FlowState:
+        return as_model(FlowState, await self._backend.signal(self.id, name, body, idempotency_key))
 
     async def purge(self) -> None:
         """Delete a finished flow's history for good. Its id cannot be used again."""

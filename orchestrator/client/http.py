@@ -103,6 +103,10 @@ class _HttpBackend:
     async def act(self, flow_id: str, action: str, body: Json) -> Json:
         return await self._call("POST", ["flows", flow_id, action], {}, _encode(body))
 
+    async def signal(self, flow_id: str, name: str, body: Json, key: str | None) -> Json:
+        headers = given(**{"Idempotency-Key": key})
+        return await self._call("POST", ["flows", flow_id, "signals", name], {}, _encode(body), headers)
+
     async def purge(self, flow_id: str) -> None:
         (await self._send("DELETE", ["flows", flow_id], {})).release()
 
@@ -155,8 +159,15 @@ class _HttpBackend:
     async def _page(self, path: list[str], cursor: str | None, **filters: object) -> Json:
         return await self._call("GET", path, given(cursor=cursor, limit=PAGE_ITEMS, **filters))
 
-    async def _call(self, method: str, path: list[str], query: dict[str, Json], data: object = None) -> Json:
-        async with await self._send(method, path, query, data) as response:
+    async def _call(
+        self,
+        method: str,
+        path: list[str],
+        query: dict[str, Json],
+        data: object = None,
+        headers: dict[str, str] | None = None,
+    ) -> Json:
+        async with await self._send(method, path, query, data, headers) as response:
             with self._reaching():
                 body = await response.read()
         try:
@@ -165,14 +176,19 @@ class _HttpBackend:
             raise PhaselineError(f"{self._url} did not answer as a Phaseline server does") from None
 
     async def _send(
-        self, method: str, path: list[str], query: dict[str, Json], data: object = None
+        self,
+        method: str,
+        path: list[str],
+        query: dict[str, Json],
+        data: object = None,
+        headers: dict[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         with self._reaching():
             url = URL(
                 "/".join([str(URL(self._url)).rstrip("/"), "v1", *(quote(each, safe="") for each in path)]),
                 encoded=True,
             )
-            response = await self._http.request(method, url.with_query(query), data=data)
+            response = await self._http.request(method, url.with_query(query), data=data, headers=headers)
             self._was_reached = True
             if response.ok:
                 return response

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -96,10 +96,14 @@ class Session(ABC):
         value: Any = None,
         comment: str | None = None,
         rollback_to: str | None = None,
+        reuse: bool | None = None,
+        redo: Sequence[str] | None = None,
         files: Mapping[str, str] | None = None,
     ) -> Receipt:
         """Answer any flow's request."""
-        body = given(decision=decision, value=value, comment=comment, rollbackTo=rollback_to, files=files)
+        body = given(
+            decision=decision, value=value, comment=comment, rollbackTo=rollback_to, reuse=reuse, redo=redo, files=files
+        )
         return as_model(Receipt, await self._backend.respond(request_id, body))
 
     async def respond_to_service(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from phaseline.bridge.names import name_fault
 from phaseline.orchestrator.core.errors import Fault, did_you_mean
-from phaseline.orchestrator.core.plan import Activity, Human, Plan, Task
+from phaseline.orchestrator.core.plan import Activity, Agent, Human, Plan, Task
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,7 @@ class Abilities:
 
 
 def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
-    settings = {"budget": plan.budget, "compensateOn": plan.compensate_on}
-    faults = [Fault(key, _not_built(key)) for key, value in settings.items() if value]
+    faults = [Fault("budget", _not_built("budget"))] if plan.budget else []
     for activity in plan.activities:
         faults += [Fault(f'activity "{activity.id}"', message) for message in _activity_obstacles(activity, abilities)]
     return faults
@@ -28,9 +27,7 @@ def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
 def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[str]:
     work, policy = activity.work, activity.policy
     needs = {
-        f"the type {activity.type}": not isinstance(work, Task | Human),
-        "forEach": activity.for_each is not None,
-        "compensate": activity.compensate is not None,
+        "the type AGENT": isinstance(work, Agent),
         "assignees": isinstance(work, Human) and work.assignees is not None,
         "approvals": isinstance(work, Human) and work.approvals > 1,
     }
@@ -38,6 +35,8 @@ def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[st
     local_skills = [policy.fallback_skill_id] if policy.fallback_skill_id else []
     if isinstance(work, Task) and policy.executor == "local":
         local_skills.append(work.skill_id)
+    if activity.compensate and policy.executor == "local":
+        local_skills.append(activity.compensate)
     for skill_id in dict.fromkeys(local_skills):
         if skill_id not in abilities.skills:
             yield f'no skill "{skill_id}" is loaded{did_you_mean(skill_id, abilities.skills)}'

@@ -1,9 +1,18 @@
 """What clients send. An unknown key is refused, so that a misspelt or unsupported option is never ignored."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    RootModel,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
@@ -19,10 +28,12 @@ def _check_flow_id(flow_id: str) -> str:
     return flow_id
 
 
+Version = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+FlowId = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_check_flow_id)]
+
+
 class Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", strict=True, frozen=True, defer_build=True)
-
-    not_built: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def parse(cls, value: object, what: str = "the request") -> Self:
@@ -38,7 +49,7 @@ class Body(BaseModel):
             message = "expected a JSON object"
         elif error["type"] == "extra_forbidden":
             known = [field.alias or name for name, field in cls.model_fields.items()]
-            message = "is not supported yet" if path in cls.not_built else f"unknown key{did_you_mean(path, known)}"
+            message = f"unknown key{did_you_mean(path, known)}"
         return Fault(path, message[0].lower() + message[1:])
 
 
@@ -48,21 +59,19 @@ class Empty(Body):
 
 class StartBody(Body):
     definition_id: str
-    version: Annotated[int, Field(ge=1, le=MAX_INTEGER)] | None = Field(None, description="Default: the latest")
+    version: Version | None = Field(None, description="Default: the latest")
     input: dict[str, Any] | None = None
     files: dict[str, str] | None = Field(None, description="Texts by path; they land in /inputs/")
-    flow_id: Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_check_flow_id)] | None = Field(
-        None, description="Makes the request safe to repeat"
-    )
+    flow_id: FlowId | None = Field(None, description="Makes the request safe to repeat")
 
 
 class AnswerBody(Body):
-    not_built = ("redo", "reuse")
-
     decision: str
     value: Any = None
     comment: str | None = None
     rollback_to: str | None = None
+    reuse: bool = False
+    redo: list[str] | None = None
     files: dict[str, str] | None = Field(None, description="Texts by path, with the decision `complete`")
 
 
@@ -86,15 +95,31 @@ class AnswersBody(Body):
         return self
 
 
-class RollbackBody(Body):
-    not_built = ("edits", "reuse", "redo", "version", "dryRun")
+class EditsBody(Body):
+    vars: dict[str, Any] = {}
+    files: dict[str, str | None] = Field({}, description="Texts by absolute path; null deletes")
 
+
+class RollbackBody(Body):
     to_phase: str | None = Field(None, description="Default: the current phase")
     feedback: str | None = None
+    edits: EditsBody | None = None
+    reuse: bool = False
+    redo: list[str] | None = Field(None, description="With reuse, what must run again. Default: the phase's activities")
+    version: Version | None = Field(None, description="A newer version of the definition, from that phase on")
+    dry_run: bool = False
+
+
+class ForkBody(RollbackBody):
+    flow_id: FlowId | None = Field(None, description="Makes the request safe to repeat")
+
+
+class AnyBody(RootModel[Any]):
+    root: Any = None
 
 
 class CancelBody(Body):
-    not_built = ("compensate",)
+    compensate: bool = False
 
 
 class Query(Body):

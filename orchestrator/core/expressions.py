@@ -80,6 +80,10 @@ def render_text(template: str, scope: Mapping[str, Json]) -> str:
     )
 
 
+def names_in(source: str) -> list[str]:
+    return _compiled(source)[1]
+
+
 def is_one_expression(template: str) -> bool:
     pieces = _split(template)
     return len(pieces) == 3 and not pieces[0] and not pieces[2]

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from phaseline.bridge.values import Json
 
@@ -119,6 +120,16 @@ class Activity(_Part, frozen=True):
         return str(self.work.__struct_config__.tag)
 
 
+def compensation_of(activity: Activity, *, of_child: bool) -> Activity:
+    """What undoes an activity: its `compensate` skill, run where and as often as it is; or its child itself."""
+    policy = replace(activity.policy, fallback="HUMAN_ESCALATE", fallback_skill_id=None)
+    work = activity.work if of_child else Task(activity.compensate or "")
+    name = f"Undo {activity.display_name}"
+    return replace(
+        activity, display_name=name, work=work, policy=policy, effect="RETRYABLE", compensate=None, for_each=None
+    )
+
+
 class Rule(_Part, frozen=True):
     when: str | None
     to: str
@@ -195,3 +206,9 @@ class Plan(_Part, frozen=True, dict=True):
     @cached_property
     def output_keys(self) -> frozenset[str]:
         return frozenset(activity.output_key for activity in self.activities)
+
+    @cached_property
+    def signals(self) -> frozenset[str]:
+        return frozenset(
+            each.work.signal for each in self.activities if isinstance(each.work, Wait) and each.work.signal
+        )

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 from pydantic.alias_generators import to_camel
 
 FlowStatus = Literal["running", "paused", "completed", "failed", "cancelled"]
@@ -63,6 +63,14 @@ class LateResult(Resource):
     seq: int
 
 
+class ItemCounts(Resource):
+    total: int
+    completed: int
+    reused: int
+    skipped: int
+    failed: int
+
+
 class ActivityState(Resource):
     activity_id: str
     display_name: str
@@ -72,7 +80,9 @@ class ActivityState(Resource):
     ]
     attempt: int
     error: FlowError | None
-    waiting_for: str | None = Field(description="Why its service cannot take it now")
+    waiting_for: str | None = Field(description="The service, time or signal that it waits for")
+    items: ItemCounts | None = Field(description="Under forEach")
+    child_flow_id: str | None
     late_results: list[LateResult]
 
 
@@ -88,16 +98,45 @@ class FlowSummary(Resource):
 class FlowState(FlowSummary):
     """A flow at one moment."""
 
-    paused_for: Literal["answer", "advance", "resume"] | None
+    parent_flow_id: str | None
+    forked_from: str | None
+    paused_for: Literal["answer", "advance", "resume", "child"] | None
     seq: int
     updated_at: datetime
     phases: list[PhaseState]
     activities: list[ActivityState]
     input: dict[str, Any]
     vars: dict[str, Any]
-    requests: list[Request] = Field(description="The open ones")
+    requests: list[Request] = Field(description="The open ones, its descendants' too")
     output: Any
     error: FlowError | None
+
+
+class ExecutionName(Resource):
+    activity_id: str
+    index: int | None
+
+
+class Restored(Resource):
+    files: list[str]
+    vars: list[str]
+
+
+class RollbackPreview(Resource):
+    """What a rollback or a fork would do."""
+
+    to_phase: str | None
+    cancelled: list[ExecutionName]
+    awaited: list[ExecutionName] = Field(description="Attempts that it would let finish")
+    compensated: list[ExecutionName] = Field(description="In that order")
+    restored: Restored
+    escalated: list[ExecutionName] = Field(description="ONCE work that would ask a person, unless it is reused")
+
+
+class FlowOrPreview(RootModel[FlowState | RollbackPreview]):
+    """The second with `dryRun`."""
+
+    model_config = ConfigDict(defer_build=True)
 
 
 class FileInfo(Resource):
@@ -138,6 +177,7 @@ class Event(Resource):
     status: str | None = None
     attempt: int | None = None
     index: int | None = None
+    compensation: bool | None = None
     request: Request | None = None
     error: FlowError | None = None
     files: list[str] | None = None

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from phaseline.orchestrator.core.errors import Unavailable
+from phaseline.orchestrator.core.flow.records import CHILD_MARK
 from phaseline.orchestrator.journal.commits import Body, decode_body
-from phaseline.orchestrator.journal.writer import KEY, LAST_POSITION, Snapshot
+from phaseline.orchestrator.journal.writer import LAST_POSITION, Snapshot
 
 _COMMITS = """SELECT position, coalesce(part, 0), coalesce(record_offset, position),
                      id, commit_id, last_seq, format, body
               FROM commits JOIN streams ON stream = key"""
 _ATTENTION = "attention CROSS JOIN streams ON stream = key"
+_FAMILY = "stream IN (SELECT key FROM streams WHERE id = ? OR (id > ? AND id < ?))"
 _PAGE_ROWS = 256
 _PAGE_BYTES = 1024 * 1024
 
@@ -47,7 +49,8 @@ class Duty(NamedTuple):
     @property
     def conditions(self) -> list[tuple[str, object]]:
         partitions = None if self.partitions is None else json.dumps(list(self.partitions))
-        return [("part IN (SELECT value FROM json_each(?))", partitions), (f"stream = {KEY}", self.only)]
+        family = self.only and (self.only, self.only + CHILD_MARK, self.only + chr(ord(CHILD_MARK) + 1))
+        return [("part IN (SELECT value FROM json_each(?))", partitions), (_FAMILY, family)]
 
 
 class DefinitionRow(NamedTuple):

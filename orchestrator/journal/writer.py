@@ -11,7 +11,13 @@ from msgspec import Struct
 
 from phaseline.orchestrator.core.catalog import DefinitionSubmitted
 from phaseline.orchestrator.core.errors import Unavailable
-from phaseline.orchestrator.core.flow.events import FlowPlanned, FlowPurged, RequestClosed, RequestOpened
+from phaseline.orchestrator.core.flow.events import (
+    FlowPlanned,
+    FlowPurged,
+    PhaseRolledBack,
+    RequestClosed,
+    RequestOpened,
+)
 from phaseline.orchestrator.core.streams import Summary
 from phaseline.orchestrator.journal.commits import FORMAT, Body, Commit, encode_body
 
@@ -142,6 +148,8 @@ class Writer:
                     "REPLACE INTO definitions VALUES (?, ?, ?, ?, ?, ?)",
                     (event.plan.id, event.version, event.digest, event.plan.display_name, time_ms, position),
                 )
+            elif type(event) is PhaseRolledBack and event.version:
+                execute(f"UPDATE flows SET version = ? WHERE stream = {KEY}", (event.version, stream_id))
             elif type(event) is FlowPurged:
                 return self._purge(stream_id)
         return self._summarize(stream_id, body.summary, partition) if body.summary else None

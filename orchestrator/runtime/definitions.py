@@ -12,7 +12,7 @@ from phaseline.orchestrator.core.definition.compile import Compiled, compile_def
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.errors import NotFound, Unavailable, did_you_mean
 from phaseline.orchestrator.core.flow.views import timestamp
-from phaseline.orchestrator.core.plan import Plan
+from phaseline.orchestrator.core.plan import Child, Plan
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.journal.store import DefinitionRow
 from phaseline.orchestrator.runtime.clock import Clock
@@ -85,6 +85,9 @@ class Definitions:
         return ticks.schedule_view(event for stored in commits for event in stored.decode()[1].events)
 
     def _read_plan(self, digest: str) -> Plan:
+        outer, _, activity_id = digest.rpartition("/")
+        if outer and isinstance(work := self.plan(outer).activity[activity_id].work, Child) and work.plan:
+            return work.plan  # An inline definition goes by its place in the one that holds it.
         if row := self._store.definition_with(digest):
             return self._submitted(row).plan
         raise Unavailable(f"the definition {digest} is not in the journal")

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from phaseline.orchestrator.core.flow import commands
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.couriers import Couriers
 from phaseline.orchestrator.runtime.local import LocalAttempts
 
 if TYPE_CHECKING:
@@ -27,6 +29,10 @@ class Membership:
     def is_gone(self, runner: str) -> bool:
         return True
 
+    def version_at(self, queue: str, skill_id: str) -> str | None:
+        """The version of a skill, if all the queue's workers have the same."""
+        return None
+
 
 class QueueKeeper(Protocol):
     def look_after(self, flow: Flow, executions: list[Execution], first_new_seq: int) -> bool: ...
@@ -34,13 +40,19 @@ class QueueKeeper(Protocol):
 
 class Dispatcher:
     def __init__(
-        self, flows: CommitLoop[Flow], local: LocalAttempts, outposts: Callable[[], "Outposts"], membership: Membership
+        self,
+        flows: CommitLoop[Flow],
+        local: LocalAttempts,
+        outposts: Callable[[], "Outposts"],
+        membership: Membership,
+        couriers: Couriers,
     ) -> None:
         self.queues: QueueKeeper | None = None
         self._flows = flows
         self._local = local
         self._outposts = outposts
         self._membership = membership
+        self._couriers = couriers
         self._give_up: dict[str, dict[int, Callable[[], None]]] = {}
         self._with_parked: set[str] = set()
         self._closed = False
@@ -58,7 +70,7 @@ class Dispatcher:
         lost, queued = [], []
         for attempt_id in sorted(flow.attempts.keys() - known.keys()):
             execution, is_new = flow.visit.executions[flow.attempts[attempt_id]], attempt_id >= first_new_seq
-            policy = flow.plan.activity[execution.activity_id].policy
+            policy = flow.activity_of(execution).policy
             executor = "local" if execution.fell_back else policy.executor
             if executor == "queue":
                 queued.append(execution)
@@ -75,7 +87,10 @@ class Dispatcher:
         if lost:
             self._flows.tell(flow.id, commands.Lose(lost))
         watches_queued = self.queues is not None and self.queues.look_after(flow, queued, first_new_seq)
-        return self._look_after_parked(flow) or watches_queued or bool(known)
+        has_mail = (
+            bool(flow.orders_due or flow.order) and self._membership.owns(flow.id) and self._couriers.look_after(flow)
+        )
+        return self._look_after_parked(flow) or has_mail or watches_queued or bool(known)
 
     def close(self) -> None:
         self._closed = True

@@ -22,7 +22,9 @@ from phaseline.orchestrator.core.admission import Abilities
 from phaseline.orchestrator.core.catalog import is_definition
 from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.flow import decide
+from phaseline.orchestrator.core.flow.activities import Surroundings
 from phaseline.orchestrator.core.flow.commands import Abort
+from phaseline.orchestrator.core.plan import Policy
 from phaseline.orchestrator.core.streams import Tick
 from phaseline.orchestrator.journal.embedded import EmbeddedJournal
 from phaseline.orchestrator.journal.port import Journal
@@ -30,6 +32,7 @@ from phaseline.orchestrator.journal.store import Duty
 from phaseline.orchestrator.runtime.blob_store import open_blob_store
 from phaseline.orchestrator.runtime.clock import Clock, WallClock
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.couriers import Couriers
 from phaseline.orchestrator.runtime.definitions import Definitions
 from phaseline.orchestrator.runtime.dispatcher import Dispatcher, Membership
 from phaseline.orchestrator.runtime.files import PublishedFiles
@@ -38,6 +41,7 @@ from phaseline.orchestrator.runtime.inbox import Inbox
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.local import LocalAttempts
 from phaseline.orchestrator.runtime.schedules import Schedules
+from phaseline.orchestrator.runtime.steering import Steering
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
 from phaseline.vfs.store import BlobStore
@@ -83,11 +87,16 @@ class Engine:
         self.intake = Intake(blobs, options.limits)
         self.definitions = Definitions(journal, clock, options.limits, arms_schedules=not options.only_flow)
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
-        self.streams = CommitLoop(decide.Flows(self.definitions.plan, membership.runner), journal, clock)
+        around = Surroundings(membership.runner, options.limits, self._skill_version)
+        self.streams = CommitLoop(decide.Flows(self.definitions.plan, around), journal, clock)
+        self._couriers = Couriers(self.streams, journal)
         self.flows = Flows(
             self.streams, store, self.definitions, self.subscriptions, self.intake, options.abilities, clock
         )
-        self.inbox = Inbox(self.streams, store, self.intake)
+        self.steering = Steering(
+            self.streams, self.flows, self.definitions, self._couriers, self.intake, options.abilities
+        )
+        self.inbox = Inbox(self.streams, store, self.intake, self._couriers)
         self.files = PublishedFiles(self.flows, blobs)
         self._blobs = blobs
         runner = Runner(isolate=options.isolate_skills)
@@ -100,8 +109,8 @@ class Engine:
             options.limits,
             lambda *call: self.outposts.call(*call),
         )
-        self.dispatcher = Dispatcher(self.streams, self.local, lambda: self.outposts, membership)
         self._schedules = Schedules(self.definitions, self.streams, journal, options.abilities, self._looks_after)
+        self.dispatcher = Dispatcher(self.streams, self.local, lambda: self.outposts, membership, self._couriers)
         self._timers = Timers(journal, clock, self._tick, lambda: self.duty)
         self.streams.on_durable = self.dispatcher.reconcile
         self.streams.on_bug = self._abort
@@ -126,6 +135,7 @@ class Engine:
                 await stack.enter_async_context(self.outposts.connected())
             tasks = await stack.enter_async_context(contextlib.aclosing(Tasks()))
             stack.push_async_callback(self._schedules.aclose)
+            stack.push_async_callback(self._couriers.tasks.aclose)
             stack.callback(self.dispatcher.close)
             self.take_up()
             tasks.spawn(self._timers.run())
@@ -154,6 +164,14 @@ class Engine:
         if is_definition(stream_id):
             return self._schedules.fire(stream_id)
         return self.streams.ask(stream_id, Tick(), lambda flow, events: None)
+
+    def _skill_version(self, policy: Policy, skill_id: str) -> str | None:
+        if policy.executor == "local":
+            return skill.version if (skill := self.options.skills.get(skill_id)) else None
+        if policy.executor == "queue":
+            return self._membership.version_at(policy.service or "", skill_id)
+        gate = self.outposts.gates.get(policy.service or "")
+        return gate.service.version_of(skill_id) if gate else None
 
     def _abort(self, flow_id: str, command: object, bug: Exception) -> None:
         if not isinstance(command, Abort):

@@ -1,9 +1,9 @@
-"""Starting, steering and reading flows."""
+"""Starting and reading flows."""
 
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -11,32 +11,24 @@ import msgspec
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
-from phaseline.orchestrator.core.admission import Abilities, obstacles
+from phaseline.orchestrator.core.admission import Abilities
 from phaseline.orchestrator.core.errors import Conflict, Invalid, Purged
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.decide import expect_started
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.views import flow_view, timestamp
-from phaseline.orchestrator.core.schemas import schema_faults
+from phaseline.orchestrator.core.ticks import input_faults
 from phaseline.orchestrator.journal.store import FlowRow, Store
 from phaseline.orchestrator.runtime.clock import Clock
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.definitions import Definitions
 from phaseline.orchestrator.runtime.intake import Intake, as_inputs
 from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
+from phaseline.orchestrator.runtime.pinning import pin_descendants
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.vfs.manifest import File
 
 View = TypeVar("View")
-
-ACTIONS: Mapping[str, tuple[type[bodies.Body], Callable[..., commands.Command]]] = {
-    "pause": (bodies.Empty, lambda body: commands.Pause()),
-    "resume": (bodies.Empty, lambda body: commands.Resume()),
-    "advance": (bodies.Empty, lambda body: commands.Advance()),
-    "cancel": (bodies.CancelBody, lambda body: commands.Cancel()),
-    "retry": (bodies.Empty, lambda body: commands.RetryFlow()),
-    "rollback": (bodies.RollbackBody, lambda body: commands.Rollback(body.to_phase, body.feedback)),
-}
 
 
 class Flows:
@@ -68,10 +60,9 @@ class Flows:
         repeat = existing and existing.definition_id == request.definition_id
         row = self._definitions.find(request.definition_id, request.version)
         plan, given = self._definitions.plan(row.digest), request.input or {}
+        pins, faults = pin_descendants(plan, self._definitions, self._abilities)
         if not repeat:
-            faults = obstacles(plan, self._abilities)
-            if plan.input_schema is not None:
-                faults += schema_faults(plan.input_schema, given, "input")
+            faults += input_faults(plan, given)
             if faults:
                 raise Invalid(f'a flow of "{row.id}" cannot start', faults)
         files = [*await self._intake.store_texts(request.files), *uploads]
@@ -82,22 +73,18 @@ class Flows:
             secrets.token_hex(16),
             given,
             as_inputs(files) if files else {},
+            pins,
             pinned=request.version is not None,
         )
-        # Ids that rise with time land side by side in the store's indexes.
-        flow_id = request.flow_id or f"{self._clock.now_ms():011x}{secrets.token_hex(5)}"
+        flow_id = request.flow_id or self.new_id()
         try:
             return await self._streams.ask(flow_id, command, lambda flow, events: (view(flow), bool(events)))
         except Purged:
             raise Conflict(f"flow {flow_id} was purged, and its id cannot be used again") from None
 
-    async def purge(self, flow_id: str) -> None:
-        await self._streams.ask(flow_id, commands.Purge(), lambda flow, events: None)
-
-    async def act(self, flow_id: str, action: str, body: object) -> dict[str, Json]:
-        shape, command = ACTIONS[action]
-        request = shape.parse(self._intake.body(body))
-        return await self._streams.ask(flow_id, command(request), lambda flow, events: flow_view(flow))
+    def new_id(self) -> str:
+        """Ids that rise with time land side by side in the store's indexes."""
+        return f"{self._clock.now_ms():011x}{secrets.token_hex(5)}"
 
     async def read(self, flow_id: str, view: Callable[[Flow], View]) -> View:
         def view_if_started(flow: Flow) -> View:

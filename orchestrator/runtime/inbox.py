@@ -7,11 +7,13 @@ from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.errors import NotFound, PhaselineError
 from phaseline.orchestrator.core.flow.commands import Respond
-from phaseline.orchestrator.core.flow.events import Answer, RequestOpened
+from phaseline.orchestrator.core.flow.events import RequestOpened
+from phaseline.orchestrator.core.flow.records import Answer
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.views import receipt_view, request_view
 from phaseline.orchestrator.journal.store import RequestRow, Store
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.couriers import Couriers
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
 
@@ -19,7 +21,8 @@ _ANSWERS_AT_ONCE = 256
 
 
 class Inbox:
-    def __init__(self, streams: CommitLoop[Flow], store: Store, intake: Intake) -> None:
+    def __init__(self, streams: CommitLoop[Flow], store: Store, intake: Intake, couriers: Couriers) -> None:
+        self._couriers = couriers
         self._streams = streams
         self._store = store
         self._intake = intake
@@ -62,10 +65,12 @@ class Inbox:
     async def _respond(self, request_id: str, body: bodies.AnswerBody, by: str | None) -> dict[str, Json]:
         flow_id = self._find(request_id).flow_id
         files = await self._intake.store_texts(body.files)
-        answer = Answer(body.decision, body.value, body.comment, body.rollback_to, dict(files))
-        return await self._streams.ask(
+        answer = Answer(body.decision, body.value, body.comment, body.rollback_to, dict(files), body.reuse, body.redo)
+        receipt = await self._streams.ask(
             flow_id, Respond(request_id, answer, by), lambda flow, events: receipt_view(flow, request_id)
         )
+        await self._couriers.tell_ancestors(flow_id)
+        return receipt
 
     def _find(self, request_id: str) -> RequestRow:
         if row := self._store.request(request_id):

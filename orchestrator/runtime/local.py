@@ -14,8 +14,9 @@ from phaseline.executors.skill import Skill
 from phaseline.orchestrator.core.errors import Conflict, Unavailable
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
+from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.scope import VariablesAt
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from phaseline.bridge.tasks import Tasks
 from phaseline.orchestrator.core import ticks
-from phaseline.orchestrator.core.admission import Abilities, obstacles
+from phaseline.orchestrator.core.admission import Abilities
 from phaseline.orchestrator.core.catalog import Fire, Settle, Versioned, stream_id
 from phaseline.orchestrator.core.errors import Invalid, PhaselineError, Purged, Unavailable
 from phaseline.orchestrator.core.flow.commands import Start
@@ -20,6 +20,7 @@ from phaseline.orchestrator.core.ticks import TickFell, TickSettled
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.definitions import Definitions
+from phaseline.orchestrator.runtime.pinning import pin_descendants
 
 logger = logging.getLogger("phaseline")
 
@@ -101,7 +102,8 @@ class Schedules:
         given = ticks.input_of(plan, tick.scheduled_ms)
         # A flow that exists has started, whatever this process could run.
         is_new = self._journal.store.flow(flow_id) is None
-        if is_new and (faults := obstacles(plan, self._abilities) + ticks.input_faults(plan, given)):
+        pins, obstacles = pin_descendants(plan, self._definitions, self._abilities)
+        if is_new and (faults := obstacles + ticks.input_faults(plan, given)):
             raise Invalid(f'a flow of "{row.id}" cannot start', faults)
-        command = Start(row.id, row.version, row.digest, secrets.token_hex(16), given, {}, pinned=True)
+        command = Start(row.id, row.version, row.digest, secrets.token_hex(16), given, {}, pins, pinned=True)
         await self._flows.ask(flow_id, command, lambda flow, events: None)

@@ -15,8 +15,8 @@ from typing import TypeAlias
 from phaseline.bridge.outcomes import Assignment
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound, Unavailable
-from phaseline.orchestrator.core.flow.evolve import Plans
 from phaseline.orchestrator.core.flow.frames import Frame, frames_of, step_frame
+from phaseline.orchestrator.core.flow.state import Plans
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.journal.commits import Commit, Damaged
 from phaseline.orchestrator.journal.port import Journal

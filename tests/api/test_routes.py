@@ -78,13 +78,13 @@ async def test_bad_bodies_get_problems(api, gated, route, data, status, told):
     assert told in json.dumps(await api("POST", route, status, data=data))
 
 
-async def test_bad_queries_routes_and_unbuilt_options_get_problems(api, gated):
+async def test_bad_queries_routes_and_options_get_problems(api, gated):
     flow = await paused_flow(api)
     for query in ({"limit": 0}, {"cursor": "é!"}, {"cursor": "MQ"}, {"status": "done"}, {"stats": "paused"}):
         assert (await api("GET", "/v1/flows", 422, params=query))["code"] == "invalid"
     await api("GET", FLOW, 422, ids=flow, params={"wait": "soon"})
-    refusal = await api("POST", f"{FLOW}/rollback", 422, ids=flow, json={"dryRun": True})
-    assert refusal["errors"] == [{"path": "dryRun", "message": "is not supported yet"}]
+    refusal = await api("POST", f"{FLOW}/rollback", 422, ids=flow, json={"dryrun": True})
+    assert refusal["errors"] == [{"path": "dryrun", "message": 'unknown key; did you mean "dryRun"?'}]
     assert (await api("POST", f"{FLOW}/retry", 409, ids=flow))["code"] == "conflict"
     for method, path, status in [("GET", "/v1/nothing", 404), ("PUT", "/v1/flows", 405)]:
         async with api.http.request(method, api.url + path) as response:

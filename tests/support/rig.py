@@ -32,6 +32,20 @@ def human(activity_id, **config):
     return {"activityId": activity_id, "type": "HUMAN", "config": config}
 
 
+def wait(activity_id, **config):
+    return {"activityId": activity_id, "type": "WAIT", "config": config}
+
+
+def child(activity_id, *phases, activities=(), keys=None, **config):
+    """A FLOW activity, with an inline definition unless it has a `definitionId`."""
+    inline = {"phases": list(phases) or None, "activities": list(activities) or None, **(keys or {})}
+    return {
+        "activityId": activity_id,
+        "type": "FLOW",
+        "config": config | ({} if "definitionId" in config else {"definition": inline}),
+    }
+
+
 def statuses(parts):
     """Of a state's phases or activities, by id."""
     return {getattr(part, "activity_id", part.phase_id): part.status for part in parts}
@@ -78,12 +92,12 @@ class Rig:
     def latched(self, *skill_ids):
         """Skills that return their activity's id once it is released."""
 
-        async def wait(ctx):
+        async def held(ctx):
             await self.latch(ctx.activity_id).wait()
             return ctx.activity_id
 
         for skill_id in skill_ids:
-            self.skill(wait, skill_id)
+            self.skill(held, skill_id)
 
     def latch(self, name):
         return self._latches[name]

@@ -111,5 +111,5 @@ def _timers(flow: Flow) -> Iterator[tuple[int, bool]]:
     """When each is due, and whether it is a deadline for the test."""
     for key, due_ms in flow.timers.items():
         execution = flow.visit.executions[key]
-        work = flow.plan.activity[execution.activity_id].work
-        yield due_ms, execution.stage == "asking" or (isinstance(work, Wait) and work.signal is not None)
+        work = flow.activity_of(execution).work
+        yield due_ms, execution.stage in ("asking", "blocked") or (isinstance(work, Wait) and work.signal is not None)

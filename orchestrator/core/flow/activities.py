@@ -1,50 +1,69 @@
-"""The moves of an activity: opening it, starting its attempts, and what follows when one fails."""
+"""How an execution that is ready goes on, and what follows when an attempt fails."""
 
-from msgspec import UNSET
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import did_you_mean
-from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, holds
-from phaseline.orchestrator.core.flow import events, people
-from phaseline.orchestrator.core.flow.events import Detour, Error, Event
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.core.flow import children, events, people, waits
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.phases import PhaseManager
-from phaseline.orchestrator.core.flow.scope import Scope, VariablesAt
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.precedents import difference
+from phaseline.orchestrator.core.flow.records import UNCERTAIN, Detour, Error, Precedent
+from phaseline.orchestrator.core.flow.results import collision
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import fail, step
-from phaseline.orchestrator.core.plan import Activity, Human, Policy
+from phaseline.orchestrator.core.plan import Child, Human, Policy, Task, Wait
 
 MAX_LOSSES_IN_A_ROW = 10
 """A skill that takes the process down with it must not do so for ever."""
 
 
-def open_activity(flow: Flow, activity: Activity) -> list[Event]:
-    execution = Execution(activity.id)
-    try:
-        # Once it has rejected, a change that makes its `when` false must not slip past the same person.
-        if activity.when and activity.id not in flow.rejected and not holds(activity.when, Scope(flow)):
-            return [events.ExecutionSkipped(**step(flow, execution))]
-        return [events.ExecutionOpened(_computed_input(flow, activity), activity_id=activity.id)]
-    except ExpressionError as error:
-        return fail(flow, execution, str(error))
+@dataclass(frozen=True)
+class Surroundings:
+    """What a decision knows of the process that makes it."""
+
+    runner: str = ""
+    limits: Limits = field(default_factory=Limits)
+    skill_version: Callable[[Policy, str], str | None] = lambda policy, skill_id: None
+    """The version that a skill has now where a policy runs it, if that is known."""
 
 
-def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int, runner: str) -> list[Event]:
-    """Choose how an execution that is ready goes on."""
-    activity = flow.plan.activity[execution.activity_id]
-    if isinstance(activity.work, Human):
-        return people.ask(flow, execution, activity.work, phases, now_ms)
-    if activity.effect == "ONCE" and not execution.permitted and _has_begun(flow, execution):
+def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int, around: Surroundings) -> list[Event]:
+    """Choose whether an execution runs, is reused or escalates."""
+    activity = flow.activity_of(execution)
+    work = activity.work
+    if flow.precedents and (precedent := flow.precedents.get(flow.place_of(execution))):
+        version = around.skill_version(activity.policy, work.skill_id) if isinstance(work, Task) else None
+        return [_reuse(flow, execution, precedent, version)]
+    if isinstance(work, Human):
+        return people.ask(flow, execution, work, phases, now_ms)
+    if isinstance(work, Wait):
+        return waits.begin(flow, execution, work, now_ms)
+    # A child that goes on asks for itself about its own `ONCE` work.
+    is_guarded = activity.effect == "ONCE" or (isinstance(work, Child) and not children.can_adopt(execution))
+    if is_guarded and not execution.permitted and _has_begun(flow, execution):
         return people.escalate(flow, execution, "has started before, and runs again only if a person says so", phases)
+    if isinstance(work, Child):
+        return children.delegate(flow, execution, now_ms, around.limits)
     timeout_ms, is_queued = activity.policy.timeout_ms, activity.policy.executor == "queue" and not execution.fell_back
     deadline_ms = None if timeout_ms is None or is_queued else now_ms + timeout_ms
-    return [events.AttemptStarted(deadline_ms, runner, **step(flow, execution, next_attempt=True))]
+    return [events.AttemptStarted(deadline_ms, around.runner, **step(flow, execution, next_attempt=True))]
+
+
+def _reuse(flow: Flow, execution: Execution, precedent: Precedent, skill_version: str | None) -> Event:
+    reason = difference(flow, execution, precedent, skill_version) or collision(flow, execution, precedent.files)
+    if reason:
+        return events.ReuseDeclined(reason, **step(flow, execution))
+    written = sorted(path for path, file in precedent.files.items() if file)
+    return events.ExecutionReused(written, precedent.reads, **step(flow, execution))
 
 
 def after_fault(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int) -> list[Event]:
-    activity, last = flow.plan.activity[execution.activity_id], execution.failures[-1]
+    activity, last = flow.activity_of(execution), execution.failures[-1]
     policy, error = activity.policy, Error(last.failure.message, execution.activity_id, last.failure.traceback)
     may_retry = last.failure.retryable and execution.retries_used < policy.retry_count and not execution.fell_back
-    if activity.effect == "ONCE" and not execution.permitted and (may_retry or last.cause in events.UNCERTAIN):
+    if activity.effect == "ONCE" and not execution.permitted and (may_retry or last.cause in UNCERTAIN):
         return people.escalate(
             flow, execution, f"failed, and runs again only if a person says so: {error.message}", phases
         )
@@ -86,14 +105,3 @@ def _fall_back(flow: Flow, execution: Execution, policy: Policy, error: Error, p
         detour = Detour(policy.rollback_to, f'"{execution.activity_id}" failed: {error.message}')
         return people.go_back(flow, execution, events.ExecutionFailed(error, **step(flow, execution)), detour, phases)
     return fail(flow, execution, error)
-
-
-def _computed_input(flow: Flow, activity: Activity) -> Json:
-    if activity.input is not None:
-        scope = Scope(flow)
-        return {name: evaluate(expression, scope) for name, expression in activity.input.items()}
-    name = activity.input_key
-    if name is not None and name not in flow.plan.output_keys and name not in VariablesAt(flow, flow.seq):
-        known = [*flow.plan.output_keys, *VariablesAt(flow, flow.seq)]
-        raise ExpressionError(f'its inputKey is "{name}", but there is no such variable{did_you_mean(name, known)}')
-    return UNSET

@@ -4,12 +4,13 @@ from msgspec.structs import replace
 
 from phaseline.bridge.values import digest_of
 from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFound, did_you_mean
-from phaseline.orchestrator.core.flow import commands, events
-from phaseline.orchestrator.core.flow.events import Answer, Event
-from phaseline.orchestrator.core.flow.phases import PhaseManager
+from phaseline.orchestrator.core.flow import commands, events, rollback
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Request
+from phaseline.orchestrator.core.flow.people import detour_of
+from phaseline.orchestrator.core.flow.records import Answer
 from phaseline.orchestrator.core.flow.scratch import write_faults
-from phaseline.orchestrator.core.flow.state import Flow, Request
-from phaseline.orchestrator.core.flow.steps import home_of
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Human
 from phaseline.orchestrator.core.schemas import schema_faults
 from phaseline.vfs import paths
@@ -21,7 +22,7 @@ def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
     if request is None:
         raise NotFound(f"flow {flow.id} has no request {command.request_id}")
     answer = replace(
-        command.answer, decision=command.answer.decision.lower(), files=_placed(flow, request, command.answer.files)
+        command.answer, decision=command.answer.decision.lower(), files=_placed(request, command.answer.files)
     )
     if request.answer and digest_of(request.answer) == digest_of(answer):
         return []
@@ -30,18 +31,15 @@ def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
         raise Conflict(f"expected request {command.request_id} to be open, but it {found}")
     if faults := _faults(flow, request, answer):
         raise Invalid("the answer is invalid", faults)
-    if answer.rollback_to is not None:
-        PhaseManager(flow, now_ms).check_target(answer.rollback_to, "rollbackTo")
+    if _has_way_back(answer) and isinstance(work := _work(flow, request), Human):
+        rollback.check(flow, detour_of(work, answer), "rollbackTo")
     return [events.RequestClosed(command.request_id, "answered", answer, command.by)]
 
 
-def _placed(flow: Flow, request: Request, files: Changes) -> Changes:
+def _placed(request: Request, files: Changes) -> Changes:
     """Files given with an answer, with relative paths taken from the activity's home folder."""
-    if request.activity_id is None:
-        return files
-    home = home_of(flow.plan.activity[request.activity_id], request.index)
     try:
-        return {paths.resolve(path, home): file for path, file in files.items()}
+        return {paths.resolve(path, request.home): file for path, file in files.items()}
     except paths.BadPath as error:
         raise Invalid("the answer is invalid", [Fault("files", str(error))]) from None
 
@@ -56,12 +54,12 @@ def _faults(flow: Flow, request: Request, answer: Answer) -> list[Fault]:
         faults += schema_faults(question.schema, answer.value, "value")
     if answer.value is not None and answer.decision not in ("approve", "reject", "complete"):
         faults.append(Fault("value", f'the decision "{answer.decision}" takes no value'))
-    work = flow.plan.activity[request.activity_id].work if request.activity_id else None
+    work = _work(flow, request)
     if answer.files and isinstance(work, Human):
         faults.append(Fault("files", "a HUMAN activity has no files"))
     rolls_back = answer.decision == "reject" and isinstance(work, Human) and work.on_reject == "ROLLBACK"
-    if answer.rollback_to is not None and not rolls_back:
-        faults.append(Fault("rollbackTo", "only a rejection that rolls back takes rollbackTo"))
+    if _has_way_back(answer) and not rolls_back:
+        faults.append(Fault("rollbackTo", "only a rejection that rolls back takes rollbackTo, reuse and redo"))
     return faults
 
 
@@ -69,3 +67,12 @@ def _file_faults(flow: Flow, answer: Answer) -> list[Fault]:
     if answer.files and answer.decision != "complete":
         return [Fault("files", 'only the decision "complete" takes files')]
     return write_faults(flow.tree(), answer.files)
+
+
+def _has_way_back(answer: Answer) -> bool:
+    return answer.rollback_to is not None or answer.reuse or answer.redo is not None
+
+
+def _work(flow: Flow, request: Request) -> object:
+    """Of an open request."""
+    return request.key and flow.activity_of(flow.visit.executions[request.key]).work

@@ -1,18 +1,19 @@
 """What the runner of an attempt is told."""
 
 from phaseline.bridge.outcomes import Assignment
+from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.scope import input_of
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import home_of
 from phaseline.orchestrator.core.plan import Task
 
 
 def assignment_of(flow: Flow, execution: Execution) -> Assignment:
-    activity, visit = flow.plan.activity[execution.activity_id], flow.visit
+    activity, visit = flow.activity_of(execution), flow.visit
     assert isinstance(activity.work, Task)
     return Assignment(
         flow_id=flow.id,
-        phase_id=visit.phase_id or None,
+        phase_id=activity.phase_id or None,
         activity_id=activity.id,
         skill_id=(execution.fell_back and activity.policy.fallback_skill_id) or activity.work.skill_id,
         attempt=execution.attempt,
@@ -21,6 +22,7 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         input=input_of(flow, execution),
         params=activity.params,
         feedback=list(flow.feedback.get(activity.id, ())),
+        item=execution.item,
         index=execution.index,
         deadline_ms=flow.timers.get(execution.key),
         steps=dict(execution.steps),

@@ -5,14 +5,16 @@ Only an attempt that is in `flow.attempts` counts. What any other says changes n
 
 from phaseline.bridge.outcomes import Ask, Failure, Success
 from phaseline.orchestrator.core.errors import Conflict, format_path
-from phaseline.orchestrator.core.flow import commands, events
-from phaseline.orchestrator.core.flow.events import Event, Question
+from phaseline.orchestrator.core.flow import children, commands, events, waits
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.records import Question
+from phaseline.orchestrator.core.flow.results import completion
 from phaseline.orchestrator.core.flow.scratch import Scratch
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import new_request_id, step
 from phaseline.orchestrator.core.schemas import schema_flaws
 from phaseline.orchestrator.core.streams import Tick
-from phaseline.vfs.manifest import Changes, Overlay, same_content
 
 
 def report(flow: Flow, command: commands.Report, now_ms: int) -> list[Event]:
@@ -20,19 +22,10 @@ def report(flow: Flow, command: commands.Report, now_ms: int) -> list[Event]:
     if execution is None:
         return _keep_late(flow, command)
     if isinstance(outcome, Success):
-        return [_completion(flow, execution, outcome)]
+        return [completion(flow, execution, outcome)]
     if isinstance(outcome, Ask):
         return [_question(flow, execution, outcome)]
     return [events.AttemptFailed(outcome, **step(flow, execution))]
-
-
-def _completion(flow: Flow, execution: Execution, success: Success) -> Event:
-    files, reads = success.files, success.reads
-    if execution.scratch:
-        files, reads = execution.scratch.settle(flow.tree(execution.snapshot_seq), files, reads)
-    if files and (collision := _collision(flow, execution, files)):
-        return events.AttemptFailed(Failure(collision, retryable=False), "conflict", **step(flow, execution))
-    return events.ExecutionCompleted(success.result, files, reads, success.skill_version, **step(flow, execution))
 
 
 def _question(flow: Flow, execution: Execution, ask: Ask) -> Event:
@@ -78,7 +71,7 @@ def claim(flow: Flow, command: commands.Claim, now_ms: int) -> list[Event]:
         return []
     if not flow.is_queued(execution):
         raise Conflict(f"attempt {command.attempt_id} of flow {flow.id} was taken by another")
-    timeout_ms = flow.plan.activity[execution.activity_id].policy.timeout_ms
+    timeout_ms = flow.activity_of(execution).policy.timeout_ms
     runner, deadline_ms = command.worker if command.beats else "", timeout_ms and now_ms + timeout_ms
     return [events.AttemptAccepted(command.worker, runner, deadline_ms, **step(flow, execution))]
 
@@ -101,7 +94,10 @@ def expect_counting(flow: Flow, attempt_id: int) -> Execution:
 
 
 def tick(flow: Flow, command: Tick, now_ms: int) -> list[Event]:
-    return [_fire(flow, flow.visit.executions[key]) for key, due_ms in flow.timers.items() if due_ms <= now_ms]
+    due = [flow.visit.executions[key] for key, due_ms in flow.timers.items() if due_ms <= now_ms]
+    return [
+        event for each in due for event in (waits.wake(flow, each) if each.stage == "sleeping" else [_fire(flow, each)])
+    ]
 
 
 def _fire(flow: Flow, execution: Execution) -> Event:
@@ -109,10 +105,12 @@ def _fire(flow: Flow, execution: Execution) -> Event:
         return events.BackoffElapsed(**step(flow, execution))
     if execution.stage == "asking":
         return events.RequestClosed(flow.request_of(execution).question.request_id, "expired")
+    if execution.stage in ("delegated", "blocked"):
+        return children.order(flow, execution, "cancel", held=flow.held, timed_out=True)
     if execution.stage == "parked":
         failure = Failure(execution.waiting_for or "", retryable=False)
         return events.AttemptFailed(failure, "unavailable", **step(flow, execution))
-    timeout_ms = flow.plan.activity[execution.activity_id].policy.timeout_ms
+    timeout_ms = flow.activity_of(execution).policy.timeout_ms
     failure = Failure(f"the attempt timed out after {timeout_ms} ms")
     return events.AttemptFailed(failure, "timeout", **step(flow, execution))
 
@@ -131,24 +129,3 @@ def _keep_late(flow: Flow, command: commands.Report) -> list[Event]:
             attempt=late.attempt,
         )
     ]
-
-
-def _collision(flow: Flow, execution: Execution, changes: Changes) -> str | None:
-    """Why these changes cannot be laid over what others have published since the execution's snapshot."""
-    if flow.files.versions.last_change(flow.seq) <= execution.snapshot_seq:
-        return None
-    then, now = flow.tree(execution.snapshot_seq), flow.tree()
-    merged = Overlay(now, changes)
-    for path, file in changes.items():
-        theirs = now.get(path)
-        if not same_content(theirs, then.get(path)) and not same_content(theirs, file):
-            return f'"{_writer(flow, execution, path)}" and "{execution.key}" ran side by side and both changed {path}'
-        if file and (other := merged.obstacle(path)):
-            writer = _writer(flow, execution, other)
-            return f'"{execution.key}" wrote {path}, which cannot stand beside {other} of "{writer}"'
-    return None
-
-
-def _writer(flow: Flow, loser: Execution, path: str) -> str:
-    others = (each for each in reversed(flow.visit.executions.values()) if each is not loser and path in each.files)
-    return next((each.key for each in others), "another activity")

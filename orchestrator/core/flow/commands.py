@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from phaseline.bridge.outcomes import Failure, Outcome, Step
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.events import Answer, Cause
+from phaseline.orchestrator.core.flow.events import Event, FlowPlanned
+from phaseline.orchestrator.core.flow.records import Answer, Cause, Edits, Error, News, Order, Pin, Upgrade
 from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.vfs.manifest import Changes
 
@@ -20,6 +21,7 @@ class Start(Command, frozen=True):
     salt: str
     input: dict[str, Json]
     files: Changes
+    pins: dict[str, Pin]
     pinned: bool = False
     """The caller chose the version, so a repeat must choose the same one."""
 
@@ -37,7 +39,7 @@ class Advance(Command, frozen=True):
 
 
 class Cancel(Command, frozen=True):
-    pass
+    compensate: bool = False
 
 
 class RetryFlow(Command, frozen=True):
@@ -45,12 +47,54 @@ class RetryFlow(Command, frozen=True):
 
 
 class Purge(Command, frozen=True):
-    pass
+    """A flow with children is first only sealed, and purged once they have been."""
+
+    children_are_gone: bool
+    by_parent: bool
 
 
 class Rollback(Command, frozen=True):
     to_phase_id: str | None = None
     feedback: str | None = None
+    edits: Edits | None = None
+    reuse: bool = False
+    redo: list[str] | None = None
+    upgrade: Upgrade | None = None
+
+
+class Inherit(Command, frozen=True):
+    source_id: str
+    events: list[Event]
+
+
+class Signal(Command, frozen=True):
+    name: str
+    body: Json
+    key: str | None
+
+
+class Direct(Command, frozen=True):
+    """From a parent to its child."""
+
+    order: Order
+    birth: FlowPlanned | None
+
+
+class Hear(Command, frozen=True):
+    """From a child to its parent."""
+
+    child_id: str
+    news: News
+    output: Json = None
+    error: Error | None = None
+    files: Changes = {}
+
+
+class Told(Command, frozen=True):
+    """A child's parent has recorded its news."""
+
+    generation: int
+    gist: str
 
 
 class Respond(Command, frozen=True):

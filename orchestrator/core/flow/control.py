@@ -2,17 +2,24 @@
 
 from phaseline.bridge.values import digest_of
 from phaseline.orchestrator.core.errors import Conflict, Purged
-from phaseline.orchestrator.core.flow import commands, events
-from phaseline.orchestrator.core.flow.events import Detour, Event
+from phaseline.orchestrator.core.flow import children, commands, events
+from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.phases import PhaseManager
+from phaseline.orchestrator.core.flow.records import Error
 from phaseline.orchestrator.core.flow.state import Flow
-from phaseline.orchestrator.core.flow.steps import step
+from phaseline.orchestrator.core.flow.steps import expect_own_master, step, stop
 
 
 def start(flow: Flow, command: commands.Start, now_ms: int) -> list[Event]:
     if not flow.seq:
         planned = events.FlowPlanned(
-            command.definition_id, command.version, command.digest, command.salt, command.input, command.files
+            command.definition_id,
+            command.version,
+            command.digest,
+            command.salt,
+            command.input,
+            command.files,
+            command.pins,
         )
         return [planned, events.FlowStarted()]
     if flow.purged:
@@ -31,68 +38,93 @@ def start(flow: Flow, command: commands.Start, now_ms: int) -> list[Event]:
 
 def pause(flow: Flow, command: commands.Pause, now_ms: int) -> list[Event]:
     _expect_unfinished(flow)
-    return [] if flow.held else [events.FlowHeld(), *PhaseManager(flow, now_ms).on_flow_held()]
+    return [] if flow.held else hold(flow, now_ms)
+
+
+def hold(flow: Flow, now_ms: int) -> list[Event]:
+    return [events.FlowHeld(), *PhaseManager(flow, now_ms).on_flow_held(), *children.pass_hold_on(flow, held=True)]
+
+
+def release(flow: Flow) -> list[Event]:
+    return [events.FlowResumed(), *children.pass_hold_on(flow, held=False)]
 
 
 def resume(flow: Flow, command: commands.Resume, now_ms: int) -> list[Event]:
     _expect_unfinished(flow)
     if flow.held:
-        return [events.FlowResumed()]
+        return release(flow)
     if flow.needs_person:
-        wanted = f"an answer to request {next(iter(flow.open_requests))}" if flow.open_requests else "advance"
+        wanted = (
+            f"an answer to request {next(iter(flow.open_requests))}"
+            if flow.open_requests
+            else "a child"
+            if flow.queues["blocked"]
+            else "advance"
+        )
         raise Conflict(f"expected flow {flow.id} to be held by pause, but it waits for {wanted}")
     return []
 
 
 def advance(flow: Flow, command: commands.Advance, now_ms: int) -> list[Event]:
     _expect_unfinished(flow)
-    if flow.visit.stage != "held":
+    if flow.is_draining or flow.visit.stage != "held":
         found = f"waits for an answer to request {next(iter(flow.open_requests))}" if flow.open_requests else "is not"
         raise Conflict(f"expected flow {flow.id} to be held between two phases, but it {found}")
     return [events.AdvanceGranted()]
 
 
 def cancel(flow: Flow, command: commands.Cancel, now_ms: int) -> list[Event]:
-    if flow.ending == "cancelled":
-        return []
-    _expect_unfinished(flow)
-    return [events.FlowStopping("cancelled")]
+    is_cancelling = flow.stopping is not None and flow.stopping.status == "cancelled" and not flow.ending
+    if not command.compensate:
+        if flow.ending == "cancelled":
+            return []
+        _expect_unfinished(flow)
+        stopping = stop(flow, "cancelled")
+    else:
+        expect_own_master(flow, "compensated")
+        if flow.ending == "cancelled" and flow.intact_before_seq is not None and not flow.undoable:
+            return []
+        stopping = events.FlowStopping("cancelled", compensate=True)
+    return [] if is_cancelling and flow.stopping and flow.stopping.compensate == stopping.compensate else [stopping]
 
 
 def retry(flow: Flow, command: commands.RetryFlow, now_ms: int) -> list[Event]:
     if flow.ending != "failed":
         raise Conflict(f"expected flow {flow.id} to have failed, but it is {flow.status}")
-    executions = flow.visit.executions.values() if flow.has_visit else ()
-    stopped = [each for each in executions if each.stage in ("failed", "cancelled")]
+    expect_own_master(flow, "retried")
+    if bar := bar_to_retry(flow):
+        raise Conflict(bar)
+    return revive(flow)
+
+
+def bar_to_retry(flow: Flow) -> str | None:
+    if flow.intact_before_seq is not None and not flow.is_draining:
+        return f"the work of flow {flow.id} has been undone, so it cannot be retried; roll it back to its first phase"
+    return None
+
+
+def revive(flow: Flow) -> list[Event]:
+    """What a failed compensation interrupted goes on by itself."""
+    executions = flow.visit.executions.values() if flow.has_visit and not flow.is_draining else ()
+    stopped = [each for each in executions if each.stage in ("failed", "cancelled") and each.key == each.activity_id]
     return [events.FlowRetried(), *(events.ExecutionReopened(**step(flow, each)) for each in stopped)]
 
 
-def rollback(flow: Flow, command: commands.Rollback, now_ms: int) -> list[Event]:
-    if flow.ending == "cancelled":
-        raise Conflict(f"expected flow {flow.id} to be running, paused, failed or completed, but it is cancelled")
-    if not flow.has_visit:
-        raise Conflict(f"expected flow {flow.id} to have started a phase, but it has not")
-    target = flow.visit.phase_id if command.to_phase_id is None else command.to_phase_id
-    PhaseManager(flow, now_ms).check_target(target, "toPhase")
-    detour = Detour(target, command.feedback)
-    if flow.detour not in (None, detour):
-        raise Conflict(f"flow {flow.id} is already rolling back, and waits for an attempt that it may not cancel")
-    return [] if flow.detour else [events.RollbackBegan(detour)]
-
-
 def purge(flow: Flow, command: commands.Purge, now_ms: int) -> list[Event]:
+    if not (command.by_parent or flow.sealed):
+        expect_own_master(flow, "purged")
     if not flow.ending:
         raise Conflict(f"expected flow {flow.id} to have finished, but it is {flow.status}; cancel it first")
+    if flow.children and not command.children_are_gone:
+        return [] if flow.sealed else [events.FlowSealed()]
     return [events.FlowPurged()]
 
 
 def abort(flow: Flow, command: commands.Abort, now_ms: int) -> list[Event]:
     if flow.ending:
         return []
-    cancelled = [
-        events.ExecutionCancelled(**step(flow, each)) for each in flow.open_executions() if each.stage == "running"
-    ]
-    return [events.FlowStopping("failed", error=events.Error(command.message, traceback=command.traceback)), *cancelled]
+    cancelled = [events.ExecutionCancelled(**step(flow, each)) for each in flow.in_stages("running")]
+    return [events.FlowStopping("failed", error=Error(command.message, traceback=command.traceback)), *cancelled]
 
 
 def _expect_unfinished(flow: Flow) -> None:

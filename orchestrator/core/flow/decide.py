@@ -12,12 +12,30 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from phaseline.orchestrator.core.errors import NotFound
-from phaseline.orchestrator.core.flow import activities, answers, attempts, commands, control, parking, people
+from phaseline.orchestrator.core.flow import (
+    activities,
+    answers,
+    attempts,
+    children,
+    commands,
+    control,
+    fans,
+    forks,
+    opening,
+    parents,
+    parking,
+    people,
+    rollback,
+    waits,
+)
+from phaseline.orchestrator.core.flow.activities import Surroundings
 from phaseline.orchestrator.core.flow.draining import drain
-from phaseline.orchestrator.core.flow.events import Error, Event, FlowStopping
-from phaseline.orchestrator.core.flow.evolve import Plans, evolve
+from phaseline.orchestrator.core.flow.events import Event, FlowStopping
+from phaseline.orchestrator.core.flow.evolve import evolve
+from phaseline.orchestrator.core.flow.parts import WORKING_STAGES
 from phaseline.orchestrator.core.flow.phases import PhaseManager
-from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.records import Error
+from phaseline.orchestrator.core.flow.state import Flow, Plans
 from phaseline.orchestrator.core.streams import Summary, Tick
 
 _HANDLERS: dict[type, Callable[[Flow, Any, int], list[Event]]] = {
@@ -27,7 +45,12 @@ _HANDLERS: dict[type, Callable[[Flow, Any, int], list[Event]]] = {
     commands.Advance: control.advance,
     commands.Cancel: control.cancel,
     commands.RetryFlow: control.retry,
-    commands.Rollback: control.rollback,
+    commands.Rollback: rollback.rollback,
+    commands.Inherit: forks.inherit,
+    commands.Signal: waits.receive,
+    commands.Direct: parents.obey,
+    commands.Told: parents.note_told,
+    commands.Hear: children.hear,
     commands.Purge: control.purge,
     commands.Claim: attempts.claim,
     commands.Abort: control.abort,
@@ -55,19 +78,19 @@ class Flows:
     namespace = ""
     snapshot_format = 1
 
-    def __init__(self, plans: Plans, runner: str = "") -> None:
+    def __init__(self, plans: Plans, around: Surroundings | None = None) -> None:
         self._plans = plans
-        self._runner = runner
+        self._around = around or Surroundings()
 
     def blank(self, stream_id: str) -> Flow:
         return Flow(stream_id)
 
     def decide(self, flow: Flow, command: commands.Command | Tick, now_ms: int) -> list[Event]:
-        if not isinstance(command, commands.Start):
+        if not _may_create(command):
             expect_started(flow)
         decided: list[Event] = []
-        branch_limit = len(flow.branch) + _MAX_IDLE_VISITS
         move = _HANDLERS[type(command)](flow, command, now_ms)
+        branch_limit = len(flow.branch) + len(move) + _MAX_IDLE_VISITS
         while move:
             for event in move:
                 evolve(flow, event, now_ms, self._plans)
@@ -77,7 +100,7 @@ class Flows:
             if len(flow.branch) > branch_limit and not (flow.stopping or flow.ending):
                 move = _give_up(f"the flow passed {_MAX_IDLE_VISITS:,} phases in a row without running anything")
             else:
-                move = _next_move(flow, now_ms, self._runner)
+                move = _next_move(flow, now_ms, self._around)
         return decided
 
     def evolve(self, flow: Flow, event: Event, time_ms: int) -> None:
@@ -86,13 +109,13 @@ class Flows:
     def summarize(self, flow: Flow) -> Summary:
         phase_id = flow.visit.phase_id if flow.has_visit else ""
         runners = {flow.visit.executions[key].runner for key in flow.attempts.values()}
-        if flow.queues["parked"]:
+        if flow.queues["parked"] or flow.orders_due or parents.has_news(flow):
             runners.add("")
         return Summary(flow.status, phase_id, sorted(runners), min(flow.timers.values()) if flow.timers else None)
 
     def thaw(self, snapshot: bytes) -> Flow:
         flow = msgspec.json.decode(snapshot, type=Flow)
-        flow.plan = self._plans(flow.digest)
+        flow.plan, flow.plans = self._plans(flow.digest), self._plans
         return flow
 
 
@@ -101,28 +124,47 @@ def expect_started(flow: Flow) -> None:
         raise NotFound(f"there is no flow {flow.id}")
 
 
-def _next_move(flow: Flow, now_ms: int, runner: str) -> list[Event]:
+def _may_create(command: object) -> bool:
+    return isinstance(command, commands.Start | commands.Inherit) or (
+        isinstance(command, commands.Direct) and bool(command.birth)
+    )
+
+
+def _next_move(flow: Flow, now_ms: int, around: Surroundings) -> list[Event]:
     if flow.ending:
         return []
     phases = PhaseManager(flow, now_ms)
-    if flow.stopping or flow.detour:
-        return drain(flow, phases)
+    if flow.is_draining:
+        # After that, only a compensation can be open in a stage that has a move.
+        return drain(flow, phases) or _follow_up(flow, phases, now_ms) or _start(flow, phases, now_ms, around)
     if not flow.has_visit:
         return phases.on_flow_started()
+    if (move := _follow_up(flow, phases, now_ms)) or flow.held:
+        return move
+    for activity_id in flow.unblocked:
+        return opening.open_activity(flow, flow.plan.activity[activity_id], around.limits)
+    if move := _start(flow, phases, now_ms, around):
+        return move
+    if execution := flow.fan_to_move():
+        return fans.move_fan(flow, execution)
+    move = phases.on_activity_settled()
+    if move or flow.attempts or flow.needs_person or any(flow.queues[stage] for stage in WORKING_STAGES):
+        return move
+    return _give_up("the flow has stalled: nothing runs and nothing is awaited. This is a bug in Phaseline")
+
+
+def _follow_up(flow: Flow, phases: PhaseManager, now_ms: int) -> list[Event]:
+    """What follows from results, answers and signals, which count even while the flow is held."""
     if execution := flow.first("faulted"):
         return activities.after_fault(flow, execution, phases, now_ms)
     if execution := flow.first("answered"):
         return people.after_answer(flow, execution, phases)
-    if flow.held:
-        return []
-    for activity_id in flow.unblocked:
-        return activities.open_activity(flow, flow.plan.activity[activity_id])
-    if execution := flow.first("ready"):
-        return activities.start(flow, execution, phases, now_ms, runner)
-    move = phases.on_activity_settled()
-    if move or flow.attempts or flow.timers or flow.queues["parked"] or flow.needs_person:
-        return move
-    return _give_up("the flow has stalled: nothing runs and nothing is awaited. This is a bug in Phaseline")
+    return waits.hand_over(flow) if flow.listeners else []
+
+
+def _start(flow: Flow, phases: PhaseManager, now_ms: int, around: Surroundings) -> list[Event]:
+    execution = None if flow.held else flow.first("ready")
+    return activities.start(flow, execution, phases, now_ms, around) if execution else []
 
 
 def _give_up(message: str) -> list[Event]:

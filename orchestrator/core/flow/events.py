@@ -6,66 +6,26 @@ from msgspec import UNSET, UnsetType
 
 from phaseline.bridge.outcomes import Failure, Outcome, Reads, Step
 from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.flow.records import (
+    Ancestry,
+    Answer,
+    Cause,
+    Delta,
+    Detour,
+    Effect,
+    Ending,
+    Error,
+    Inherited,
+    News,
+    Order,
+    Pin,
+    Question,
+    Source,
+    Status,
+    Usage,
+)
 from phaseline.orchestrator.core.streams import Record
 from phaseline.vfs.manifest import Changes
-
-Status: TypeAlias = Literal["running", "paused", "completed", "failed", "cancelled"]
-Ending: TypeAlias = Literal["completed", "failed", "cancelled"]
-Cause: TypeAlias = Literal[
-    "error",  # the skill said so
-    "conflict",  # its files collided with another's
-    "refused",  # its service turned it down without starting it
-    "unavailable",  # its service could not be reached for too long
-    "timeout",
-    "broken",  # its service fell silent, or answered nonsense
-    "lost",  # the process that ran or awaited it died
-]
-UNCERTAIN: tuple[Cause, ...] = ("timeout", "broken", "lost")
-"""After these, nobody knows whether the skill did its work, or is still doing it."""
-
-
-class Error(Record, frozen=True):
-    message: str
-    activity_id: str | None = None
-    traceback: str | None = None
-
-
-class Usage(Record, frozen=True):
-    tokens: int = 0
-    cost: float = 0.0
-
-
-class Detour(Record, frozen=True):
-    """A way back to an earlier phase."""
-
-    to_phase_id: str
-    feedback: str | None = None
-
-
-class Question(Record, frozen=True):
-    """What a request asks."""
-
-    request_id: str
-    kind: Literal["confirm", "choice", "form", "question", "escalation"]
-    prompt: str
-    decisions: list[str]
-    schema: Json = None
-    data: Json = None
-    due_ms: int | None = None
-    detour: Detour | None = None
-    """Set on the escalation that `maxVisits` opens: the move that it holds back."""
-    key: str | None = None
-    """Set on a skill's own question: how its next attempt finds the answer."""
-    service: str | None = None
-    """Set on an escalation of work that a service runs."""
-
-
-class Answer(Record, frozen=True):
-    decision: str
-    value: Json = None
-    comment: str | None = None
-    rollback_to: str | None = None
-    files: Changes = {}
 
 
 class Event(Record, frozen=True, kw_only=True):
@@ -81,6 +41,33 @@ class FlowPlanned(Event, frozen=True, tag="flow_planned"):
     """A secret from which the flow's keys, request ids and jitter derive. The API never shows it."""
     input: dict[str, Json] = {}
     files: Changes = {}
+    pins: dict[str, Pin] = {}
+    """The definitions of all its descendants, by id."""
+    ancestry: Ancestry | None = None
+    source: Source | None = None
+
+
+class VisitInherited(Event, frozen=True, tag="visit_inherited"):
+    phase_id: str
+    digest: str
+    skipped: bool
+    delta: Delta
+    """From the start of the visit before to this one's."""
+    executions: list[Inherited]
+
+
+class MemoryInherited(Event, frozen=True, tag="memory_inherited"):
+    """The rest of a fork's original: its last changes, and all that no rollback restores."""
+
+    delta: Delta
+    visits: dict[str, int]
+    visit_limits: dict[str, int]
+    effects: dict[str, Effect]
+    comments: list[str]
+    feedback: dict[str, list[str]]
+    rejected: list[str]
+    signals: dict[str, list[Json]]
+    signal_keys: list[str]
 
 
 class FlowStarted(Event, frozen=True, tag="flow_started"):
@@ -105,12 +92,41 @@ class FlowStopping(Event, frozen=True, tag="flow_stopping"):
     status: Ending
     output: Json = None
     error: Error | None = None
+    compensate: bool = False
+
+
+class WorkUndone(Event, frozen=True, tag="work_undone"):
+    """All has been compensated, and files and variables are as at the flow's start."""
 
 
 class FlowEnded(Event, frozen=True, tag="flow_ended"):
     status: Ending
     output: Json = None
     error: Error | None = None
+    interrupted: bool = False
+    """A compensation failed, and `retry` goes on with what it was part of."""
+
+
+class FlowSealed(Event, frozen=True, tag="flow_sealed"):
+    """Its children are being purged, so it can no longer move."""
+
+
+class SignalReceived(Event, frozen=True, tag="signal_received"):
+    name: str
+    body: Json = None
+    key: str | None = None
+
+
+class SignalTaken(Event, frozen=True, tag="signal_taken"):
+    name: str
+
+
+class ParentObeyed(Event, frozen=True, tag="parent_obeyed"):
+    order: Order
+
+
+class ParentTold(Event, frozen=True, tag="parent_told"):
+    gist: str
 
 
 class FlowPurged(Event, frozen=True, tag="flow_purged"):
@@ -127,6 +143,8 @@ class PhaseRolledBack(Event, frozen=True, tag="phase_rolled_back"):
     from_phase_id: str
     to_phase_id: str
     feedback: str | None = None
+    version: int | None = None
+    """Set if the flow moves to another version of its definition."""
 
 
 class PhaseStarted(Event, frozen=True, tag="phase_started"):
@@ -171,6 +189,8 @@ class StepEvent(Event, frozen=True, kw_only=True):
     activity_id: str
     phase_id: str = ""
     index: int | None = None
+    undo: int | None = None
+    """On a compensation, the `seq` at which the work that it undoes was recorded."""
     attempt: int = 0
 
 
@@ -179,6 +199,45 @@ class ExecutionOpened(StepEvent, frozen=True, tag="execution_opened"):
 
     input: Json | UnsetType = UNSET
     """Only what expressions computed; any other input is read from the snapshot."""
+    items: list[Json] | None = None
+
+
+class ItemsCollected(StepEvent, frozen=True, tag="items_collected"):
+    """The activity's result is its items' results."""
+
+    count: int
+    reused: bool = False
+
+
+class ExecutionReused(StepEvent, frozen=True, tag="execution_reused"):
+    """It has the result and the files of the execution that it replaces."""
+
+    paths: list[str] = []
+    reads: Reads | None = None
+
+
+class ReuseDeclined(StepEvent, frozen=True, tag="reuse_declined"):
+    reason: str
+
+
+class WaitBegan(StepEvent, frozen=True, tag="wait_began"):
+    message: str
+    due_ms: int | None = None
+    signal: str | None = None
+
+
+class ChildOrdered(StepEvent, frozen=True, tag="child_ordered"):
+    child_id: str
+    order: Order
+    deadline_ms: int | None = None
+
+
+class ChildHeard(StepEvent, frozen=True, tag="child_heard"):
+    news: News
+
+
+class ChildAsked(StepEvent, frozen=True, tag="child_asked"):
+    request: dict[str, Json]
 
 
 class ExecutionReopened(StepEvent, frozen=True, tag="execution_reopened"):
@@ -298,6 +357,7 @@ class RequestOpened(Event, frozen=True, tag="request_opened"):
     activity_id: str | None = None
     """None when the phase itself asks."""
     index: int | None = None
+    undo: int | None = None
     attempt: int = 0
 
 
@@ -345,6 +405,21 @@ FlowEvent: TypeAlias = (
     | ExecutionCancelled
     | Said
     | LateOutcome
+    | VisitInherited
+    | MemoryInherited
+    | WorkUndone
+    | FlowSealed
+    | SignalReceived
+    | SignalTaken
+    | ParentObeyed
+    | ParentTold
+    | ItemsCollected
+    | ExecutionReused
+    | ReuseDeclined
+    | WaitBegan
+    | ChildOrdered
+    | ChildHeard
+    | ChildAsked
     | RequestOpened
     | RequestClosed
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import events
-from phaseline.orchestrator.core.flow.evolve import Plans
+from phaseline.orchestrator.core.flow.state import Plans
 from phaseline.orchestrator.core.flow.views import error_view, request_view, timestamp
 from phaseline.orchestrator.core.plan import Plan
 
@@ -16,6 +16,9 @@ _STEP_STATUSES: dict[type, str] = {
     events.RetryScheduled: "retrying",
     events.FellBack: "retrying",
     events.ExecutionParked: "waiting",
+    events.WaitBegan: "waiting",
+    events.ChildAsked: "waiting",
+    events.ExecutionReused: "reused",
     events.ExecutionCompleted: "completed",
     events.ExecutionFailed: "failed",
     events.ExecutionSkipped: "skipped",
@@ -50,23 +53,49 @@ def step_frame(activity_id: str, phase_id: str | None, index: int | None, attemp
 
 def _step_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame | None:
     if isinstance(event, events.RequestOpened) and event.activity_id is not None:
-        frame = step_frame(event.activity_id, event.phase_id, event.index, event.attempt, "waiting")
-        return frame | {"request": requests[event.question.request_id]}
-    if not isinstance(event, events.StepEvent) or type(event) not in _STEP_STATUSES:
+        status, details = "waiting", {"request": requests[event.question.request_id]}
+    elif isinstance(event, events.StepEvent) and (status := _step_status(event)):
+        details = _step_details(event)
+    else:
         return None
-    frame = step_frame(event.activity_id, event.phase_id, event.index, event.attempt, _STEP_STATUSES[type(event)])
+    frame = step_frame(event.activity_id or "", event.phase_id, event.index, event.attempt, status) | details
+    return frame if event.undo is None else frame | {"compensation": True}
+
+
+def _step_status(event: events.StepEvent) -> str:
+    match event:
+        case events.ExecutionOpened():
+            return "" if event.items is None else "running"
+        case events.ItemsCollected():
+            return "reused" if event.reused else "completed"
+        case events.ChildOrdered():
+            return (
+                "" if event.order.held or event.order.timed_out or event.order.verb in ("fail", "cancel") else "running"
+            )
+    return _STEP_STATUSES.get(type(event), "")
+
+
+def _step_details(event: events.StepEvent) -> Frame:
     match event:
         case events.Said():
-            frame["message"] = event.text
-        case events.ExecutionParked():
-            frame["message"] = event.message
+            return {"message": event.text}
+        case events.ExecutionParked() | events.WaitBegan():
+            return {"message": event.message}
         case events.ExecutionCompleted():
-            frame["files"] = sorted(path for path, file in event.files.items() if file)
+            return {"files": sorted(path for path, file in event.files.items() if file)}
+        case events.ExecutionReused():
+            return {"files": event.paths}
+        case events.ExecutionOpened():
+            return {"data": {"items": len(event.items or ())}}
+        case events.ChildOrdered():
+            return {"data": {"childFlowId": event.child_id}}
+        case events.ChildAsked():
+            return {"request": event.request}
         case events.RetryScheduled():
-            frame |= {"error": error_view(event.error), "data": {"retryAt": timestamp(event.due_ms)}}
+            return {"error": error_view(event.error), "data": {"retryAt": timestamp(event.due_ms)}}
         case events.FellBack() | events.ExecutionFailed() | events.ExecutionSkipped() if event.error:
-            frame["error"] = error_view(event.error)
-    return frame
+            return {"error": error_view(event.error)}
+    return {}
 
 
 def _phase_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame | None:
@@ -95,6 +124,9 @@ def _phase_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame
 
 def _flow_frame(event: events.Event, plans: Plans) -> Frame | None:
     match event:
+        case events.RollbackBegan() if upgrade := event.detour.upgrade:  # Clients need the new skeleton.
+            plan = plans(upgrade.pin.digest)
+            return {"type": "flow_plan", "definitionId": plan.id, "version": upgrade.pin.version, **skeleton(plan)}
         case events.FlowPlanned():
             pinned = {"definitionId": event.definition_id, "version": event.version}
             return {"type": "flow_plan", **pinned, **skeleton(plans(event.digest))}

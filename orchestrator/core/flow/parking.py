@@ -3,7 +3,8 @@
 from phaseline.bridge.outcomes import Failure
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.events import Event
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import step
 
 
@@ -25,7 +26,7 @@ def release(flow: Flow, command: commands.Release, now_ms: int) -> list[Event]:
 
 
 def _park(flow: Flow, execution: Execution, outage: str | None, now_ms: int) -> list[Event]:
-    policy, at = flow.plan.activity[execution.activity_id].policy, step(flow, execution)
+    policy, at = flow.activity_of(execution).policy, step(flow, execution)
     at["attempt"] -= execution.stage == "running"
     if outage is None:
         return [events.ExecutionParked(f'service "{policy.service}" is busy', **at)]

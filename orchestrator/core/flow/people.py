@@ -5,11 +5,13 @@ from typing import Literal
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, render, render_text
 from phaseline.orchestrator.core.flow import events
-from phaseline.orchestrator.core.flow.events import Answer, Detour, Event, Question
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Execution, Request
 from phaseline.orchestrator.core.flow.phases import PhaseManager, files_of, out_of_visits
+from phaseline.orchestrator.core.flow.records import Answer, Detour, Question
 from phaseline.orchestrator.core.flow.scope import Scope, input_of
-from phaseline.orchestrator.core.flow.state import Execution, Flow, Request
-from phaseline.orchestrator.core.flow.steps import escalation, fail, new_request_id, step
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.steps import escalation, fail, new_request_id, step, stop
 from phaseline.orchestrator.core.plan import Human
 
 _KINDS: dict[str, Literal["confirm", "choice", "form"]] = {"CONFIRM": "confirm", "CHOICE": "choice", "FORM": "form"}
@@ -17,7 +19,7 @@ _VERDICT = {"type": "object", "required": ["approved"], "properties": {"approved
 
 
 def ask(flow: Flow, execution: Execution, human: Human, phases: PhaseManager, now_ms: int) -> list[Event]:
-    scope = Scope(flow, execution.snapshot_seq)
+    scope = Scope(flow, execution.snapshot_seq, execution)
     try:
         prompt = render_text(human.prompt, scope) if human.prompt else _default_prompt(flow, execution)
         schema = {"enum": _choices(human, scope)} if human.mode == "CHOICE" else human.schema
@@ -41,11 +43,11 @@ def escalate(flow: Flow, execution: Execution, trouble: str, phases: PhaseManage
         {"attempt": each.attempt, "message": each.failure.message, "traceback": each.failure.traceback}
         for each in execution.failures
     ]
-    prompt = f'"{flow.plan.activity[execution.activity_id].display_name}" {trouble}'
+    prompt = f'"{flow.activity_of(execution).display_name}" {trouble}'
     data = {"errors": errors, "input": input_of(flow, execution)}
     if (effect := flow.effects.get(flow.place_of(execution))) and effect.completed:
         data["earlierResult"] = effect.result
-    schema = _VERDICT if isinstance(flow.plan.activity[execution.activity_id].work, Human) else None
+    schema = _VERDICT if isinstance(flow.activity_of(execution).work, Human) else None
     return phases.on_activity_paused(escalation(flow, execution, prompt, decisions, data, schema=schema))
 
 
@@ -57,7 +59,7 @@ def go_back(flow: Flow, execution: Execution, closing: Event, detour: Detour, ph
 
 
 def after_answer(flow: Flow, execution: Execution, phases: PhaseManager) -> list[Event]:
-    request, work = flow.request_of(execution), flow.plan.activity[execution.activity_id].work
+    request, work = flow.request_of(execution), flow.activity_of(execution).work
     if request.answer and request.question.detour:
         return _after_visits_escalation(flow, execution, request.answer, request.question.detour, phases)
     if request.answer and request.answer.decision == "complete" and isinstance(work, Human):
@@ -82,6 +84,10 @@ def after_answer(flow: Flow, execution: Execution, phases: PhaseManager) -> list
     return _after_verdict(flow, execution, work, request, answer, phases)
 
 
+def detour_of(human: Human, answer: Answer) -> Detour:
+    return Detour(answer.rollback_to or human.rollback_to, answer.comment, reuse=answer.reuse, redo=answer.redo)
+
+
 def _verdict(request: Request, answer: Answer) -> dict[str, Json]:
     return {
         "approved": answer.decision == "approve",
@@ -99,18 +105,16 @@ def _after_verdict(
     if result["approved"] or human.on_reject == "CONTINUE":
         return [completed]
     if human.on_reject == "ROLLBACK":
-        return go_back(
-            flow, execution, completed, Detour(answer.rollback_to or human.rollback_to, answer.comment), phases
-        )
+        return go_back(flow, execution, completed, detour_of(human, answer), phases)
     if human.on_reject == "FAIL":
         return fail(flow, execution, _with_comment("the request was rejected", answer))
     # `rejectOutput` may read this rejection, which is not among the variables yet.
-    scope = Scope(flow, extra={flow.plan.activity[execution.activity_id].output_key: result})
+    scope = Scope(flow, extra={flow.activity_of(execution).output_key: result})
     try:
         output = evaluate(human.reject_output, scope) if human.reject_output else None
     except ExpressionError as error:
         return fail(flow, execution, str(error))
-    return [completed, events.FlowStopping("completed", output)]
+    return [completed, stop(flow, "completed", output)]
 
 
 def _after_escalation(flow: Flow, execution: Execution, answer: Answer) -> list[Event]:
@@ -130,7 +134,7 @@ def _after_visits_escalation(
         return [phases.grant_visits(detour), events.RollbackBegan(detour)]
     if answer.decision == "fail":
         return fail(flow, execution, out_of_visits(flow.visit.phase_id, answer))
-    if isinstance(flow.plan.activity[execution.activity_id].work, Human):
+    if isinstance(flow.activity_of(execution).work, Human):
         return [events.ExecutionReopened(**step(flow, execution))]  # The only way past it is its approval.
     return [events.ExecutionSkipped(execution.error, **step(flow, execution))]
 
@@ -140,13 +144,13 @@ def _with_comment(message: str, answer: Answer) -> str:
 
 
 def _is_gate(flow: Flow, execution: Execution) -> bool:
-    return flow.plan.phase[flow.visit.phase_id].gate == execution.activity_id
+    return flow.plan.phase[flow.visit.phase_id].gate == execution.key
 
 
 def _default_prompt(flow: Flow, execution: Execution) -> str:
     if _is_gate(flow, execution):
         return f"Approve {flow.plan.phase[flow.visit.phase_id].display_name}?"
-    return flow.plan.activity[execution.activity_id].display_name
+    return flow.activity_of(execution).display_name
 
 
 def _choices(human: Human, scope: Scope) -> list[Json]:
@@ -159,8 +163,9 @@ def _choices(human: Human, scope: Scope) -> list[Json]:
 
 
 def _to_judge(flow: Flow, execution: Execution) -> Json:
-    activity = flow.plan.activity[execution.activity_id]
-    if activity.input is not None or activity.input_key is not None:
+    activity = flow.activity_of(execution)
+    if activity.input is not None or activity.input_key is not None or execution.is_item:
         return input_of(flow, execution)
-    results = {key: each.result for key, each in flow.visit.executions.items() if each.stage == "completed"}
+    wholes = (flow.visit.executions.get(each) for each in flow.plan.phase[flow.visit.phase_id].activities)
+    results = {each.activity_id: each.result for each in wholes if each and each.stage in ("completed", "reused")}
     return {"results": results, "files": files_of(flow.visit)}

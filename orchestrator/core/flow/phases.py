@@ -8,13 +8,14 @@
 from typing import Literal
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, did_you_mean
 from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, holds
 from phaseline.orchestrator.core.flow import events
-from phaseline.orchestrator.core.flow.events import Detour, Error, Event, RequestOpened
+from phaseline.orchestrator.core.flow.events import Event, RequestOpened
+from phaseline.orchestrator.core.flow.parts import Execution, Visit
+from phaseline.orchestrator.core.flow.records import Answer, Detour, Error
 from phaseline.orchestrator.core.flow.scope import Scope
-from phaseline.orchestrator.core.flow.state import Execution, Flow, Visit
-from phaseline.orchestrator.core.flow.steps import escalation
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.steps import escalation, stop
 from phaseline.orchestrator.core.plan import END
 
 
@@ -29,7 +30,7 @@ class PhaseManager:
             skipped, first = self._first_to_run(0)
             return [*skipped, events.PhaseStarted(first)] if first is not None else self._complete(skipped)
         except ExpressionError as error:
-            return [events.FlowStopping("failed", error=Error(str(error)))]
+            return [stop(self._flow, "failed", error=Error(str(error)))]
 
     def on_activity_settled(self) -> list[Event]:
         visit = self._flow.visit
@@ -40,38 +41,33 @@ class PhaseManager:
         try:
             return self._leave(visit)
         except ExpressionError as error:
-            return [events.FlowStopping("failed", error=Error(str(error)))]
+            return [stop(self._flow, "failed", error=Error(str(error)))]
 
     def on_activity_paused(self, opened: RequestOpened) -> list[Event]:
         """The request, and the pause of its phase if it is a gate or an escalation."""
         reason: Literal["gate", "escalation"] = "escalation" if opened.question.kind == "escalation" else "gate"
         if reason == "gate" and opened.activity_id != self._plan.phase[opened.phase_id].gate:
             return [opened]
-        return [opened, events.PhasePaused(opened.phase_id, reason, opened.question.request_id)]
+        return [opened, events.PhasePaused(self._flow.visit.phase_id, reason, opened.question.request_id)]
 
     def on_flow_held(self) -> list[Event]:
-        return [events.PhasePaused(self._flow.visit.phase_id, "operator")]
+        return [events.PhasePaused(self._flow.visit.phase_id, "operator")] if self._flow.has_visit else []
 
     def on_drained(self, detour: Detour) -> list[Event]:
         """Nothing is in flight any more, so the rollback can restore and enter its phase."""
         return [
-            events.PhaseRolledBack(self._flow.visit.phase_id, detour.to_phase_id, detour.feedback),
+            events.PhaseRolledBack(
+                self._flow.visit.phase_id,
+                detour.to_phase_id,
+                detour.feedback,
+                detour.upgrade.pin.version if detour.upgrade else None,
+            ),
             events.PhaseStarted(detour.to_phase_id),
         ]
 
     def summary(self) -> Event:
         visit = self._flow.visit
         return events.PhaseFinished(visit.phase_id, max(0, self._now_ms - visit.started_ms), files_of(visit))
-
-    def check_target(self, phase_id: str, path: str) -> None:
-        """Refuse a rollback to a phase that has no start to go back to."""
-        if phase_id not in self._plan.phase:
-            message = f'there is no phase "{phase_id}"{did_you_mean(phase_id, self._plan.phase)}'
-            raise Invalid("the rollback is invalid", [Fault(path, message)])
-        if self._flow.last_start(phase_id) is None:
-            raise Conflict(
-                f'expected phase "{phase_id}" to have started since the last rollback past it, but it has not'
-            )
 
     def hold_back(self, detour: Detour, execution: Execution | None) -> list[Event]:
         """The escalation for a move back that `maxVisits` does not allow, or nothing if it does."""
@@ -108,7 +104,7 @@ class PhaseManager:
             if request.answer.decision == "retry":
                 return [self.grant_visits(request.question.detour)]
             if request.answer.decision == "fail":
-                return [events.FlowStopping("failed", error=Error(out_of_visits(visit.phase_id, request.answer)))]
+                return [stop(self._flow, "failed", error=Error(out_of_visits(visit.phase_id, request.answer)))]
         skipped, target = self._route(visit, may_go_back=request is None)
         if target is None:
             return self._complete(skipped)
@@ -149,10 +145,10 @@ class PhaseManager:
 
     def _last_result(self) -> Json:
         for visit in reversed(self._flow.branch):
-            phase = self._plan.phase[visit.phase_id]
+            phase = self._flow.plans(visit.digest).phase[visit.phase_id]
             for activity_id in reversed(phase.activities):
                 execution = visit.executions.get(activity_id)
-                if execution and execution.stage == "completed" and activity_id != phase.gate:
+                if execution and execution.stage in ("completed", "reused") and activity_id != phase.gate:
                     return execution.result
         return None
 
@@ -163,6 +159,6 @@ def files_of(visit: Visit) -> list[str]:
     return sorted(path for path, file in changes.items() if file)
 
 
-def out_of_visits(phase_id: str, answer: events.Answer) -> str:
+def out_of_visits(phase_id: str, answer: Answer) -> str:
     subject = f'phase "{phase_id}"' if phase_id else "the flow"
     return f"{subject} reached maxVisits" + (f": {answer.comment}" if answer.comment else "")

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from msgspec import UNSET
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.state import Execution, Flow, Visit
+from phaseline.orchestrator.core.flow.parts import Execution, Visit
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Activity
 
 
 class VariablesAt(Mapping[str, Json]):
@@ -31,12 +33,21 @@ class VariablesAt(Mapping[str, Json]):
 class Scope(Mapping[str, Json]):
     """The names in an expression. Each is worked out only if the expression uses it."""
 
-    def __init__(self, flow: Flow, seq: int | None = None, extra: dict[str, Json] | None = None) -> None:
+    def __init__(
+        self,
+        flow: Flow,
+        seq: int | None = None,
+        execution: Execution | None = None,
+        extra: dict[str, Json] | None = None,
+    ) -> None:
         self._flow = flow
+        self._of_item = {"item": execution.item, "index": execution.index} if execution and execution.is_item else {}
         stored = VariablesAt(flow, flow.seq if seq is None else seq)
         self._variables: Mapping[str, Json] = {**stored, **extra} if extra else stored
 
     def __getitem__(self, name: str) -> Json:
+        if name in self._of_item:
+            return self._of_item[name]
         if name == "flow":
             return _facts(self._flow)
         if name == "vars":
@@ -44,17 +55,25 @@ class Scope(Mapping[str, Json]):
         return self._variables.get(name) if name in self._flow.plan.output_keys else self._variables[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter({"flow", "vars", *self._flow.plan.output_keys, *self._variables})
+        return iter({"flow", "vars", *self._of_item, *self._flow.plan.output_keys, *self._variables})
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
 def input_of(flow: Flow, execution: Execution) -> Json:
+    return input_under(flow.activity_of(execution), flow, execution)
+
+
+def input_under(activity: Activity, flow: Flow, execution: Execution) -> Json:
     if execution.input is not UNSET:
         return execution.input
-    name = flow.plan.activity[execution.activity_id].input_key
-    return flow.input if name is None else VariablesAt(flow, execution.snapshot_seq).get(name)
+    name = activity.input_key
+    if execution.is_item and name in (None, "item", "index"):
+        return execution.index if name == "index" else execution.item
+    if name is None:
+        return flow.input_at(execution.snapshot_seq)
+    return VariablesAt(flow, execution.snapshot_seq).get(name)
 
 
 def phase_status(flow: Flow, phase_id: str) -> str:
@@ -81,8 +100,8 @@ def _facts(flow: Flow) -> dict[str, Json]:
     phase_id = flow.visit.phase_id if flow.has_visit else ""
     errors: dict[str, list[Json]] = {activity.id: [] for activity in flow.plan.activities}
     for visit in latest_visits(flow):
-        for execution in visit.executions.values():
-            if execution.error and execution.stage in ("failed", "skipped"):
+        for execution in sorted((visit.executions[key] for key in visit.troubled), key=lambda each: each.index or 0):
+            if execution.error and not execution.undoes and not execution.fan and execution.activity_id in errors:
                 errors[execution.activity_id].append({"index": execution.index, "message": execution.error.message})
     return {
         "id": flow.id,

@@ -1,138 +1,49 @@
 """A flow as folded from its events. Only `evolve` changes it.
 
-- Files and variables keep their whole history, so a snapshot or a restore point is just a `seq`.
+- Files, variables and marks keep their whole history, so a snapshot or a restore point is just a `seq`.
 - The branch is the visits that no rollback has undone, oldest first.
-- Every execution of the current visit that has not settled is in exactly one of `queues`, that of its stage.
-  So the next move is found without a search, and a step costs the same in a flow of any size.
+- Every open execution is of the current visit, and in exactly one of `queues`, that of its stage. So the next move
+  is found without a search, and a step costs the same in a flow of any size.
 """
 
 import hashlib
 from bisect import bisect_right
-from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias, cast
 
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import UNSET, Struct, field
 
-from phaseline.bridge.outcomes import Failure, Reads, Step
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.events import Answer, Detour, Ending, Error, FlowStopping, Question, Status
-from phaseline.orchestrator.core.flow.scratch import Scratch
-from phaseline.orchestrator.core.plan import Plan
-from phaseline.vfs.manifest import Changes, Manifest, Snapshot
+from phaseline.orchestrator.core.flow.events import FlowStopping
+from phaseline.orchestrator.core.flow.parts import (
+    OPEN_STAGES,
+    WORKING_STAGES,
+    Execution,
+    Request,
+    Stage,
+    Superseded,
+    Undoable,
+    Visit,
+)
+from phaseline.orchestrator.core.flow.records import (
+    Ancestry,
+    Detour,
+    Effect,
+    Ending,
+    Error,
+    Order,
+    Pin,
+    Precedent,
+    Source,
+    Status,
+    Variable,
+)
+from phaseline.orchestrator.core.plan import Activity, Plan, compensation_of
+from phaseline.vfs.manifest import Manifest, Snapshot
 from phaseline.vfs.versions import Versions
 
-Stage: TypeAlias = Literal[
-    "ready",  # to start an attempt, or to ask its person
-    "running",
-    "faulted",  # its attempt failed, and what follows is not decided yet
-    "backoff",
-    "parked",  # until its service can take it
-    "asking",
-    "answered",  # its request closed, and what follows is not decided yet
-    "completed",
-    "skipped",
-    "failed",
-    "cancelled",
-]
-OPEN_STAGES: tuple[Stage, ...] = ("ready", "running", "faulted", "backoff", "parked", "asking", "answered")
-SETTLED_STAGES: tuple[Stage, ...] = ("completed", "skipped")
-
-
-class Variable(Struct, frozen=True, omit_defaults=True):
-    value: Json
-    activity_id: str | None = None
-
-
-class FailedAttempt(Struct, frozen=True):
-    attempt: int
-    cause: str
-    failure: Failure
-
-
-class Execution(Struct, omit_defaults=True):
-    activity_id: str
-    index: int | None = None
-    stage: Stage = "ready"
-    snapshot_seq: int = 0
-    """0 if it failed or was skipped before it opened."""
-    input: Json | UnsetType = UNSET
-    attempt: int = 0
-    attempt_id: int = 0
-    runner: str = ""
-    endpoint: str | None = None
-    """Where its attempt was accepted."""
-    scratch: Scratch | None = None
-    said: int = 0
-    steps: dict[str, Step] = {}
-    answers: dict[str, Json] = {}
-    permitted: bool = False
-    """A person has said that its next attempt may run, though it is `ONCE` and has started before."""
-    fell_back: bool = False
-    waiting_for: str | None = None
-    retries_used: int = 0
-    losses_in_a_row: int = 0
-    failures: list[FailedAttempt] = []
-    request_id: str | None = None
-    error: Error | None = None
-    result: Json = None
-    files: Changes = {}
-    reads: Reads | None = None
-    skill_version: str | None = None
-
-    @property
-    def key(self) -> str:
-        return execution_key(self.activity_id, self.index)
-
-
-def execution_key(activity_id: str, index: int | None) -> str:
-    return activity_id if index is None else f"{activity_id}/{index}"
-
-
-class Visit(Struct, omit_defaults=True):
-    """One entry into a phase, or the passing over of one."""
-
-    phase_id: str
-    start_seq: int
-    """Identifies the visit, and is the point that a rollback to it restores."""
-    started_ms: int
-    entry: int = 0
-    """Which entry into its phase it is on the branch. The visit that a rollback makes has that of the one undone."""
-    stage: Literal["active", "finished", "held", "cleared", "left", "skipped"] = "active"
-    executions: dict[str, Execution] = {}
-    blockers: dict[str, int] = {}
-    """For each activity that cannot open yet, how many others it still waits for."""
-    unsettled: int = 0
-    request_id: str | None = None
-    """The escalation that holds back the phase's move to an earlier one."""
-
-
-class Request(Struct, omit_defaults=True):
-    question: Question
-    phase_id: str
-    activity_id: str | None
-    index: int | None
-    opened_ms: int
-    status: Literal["open", "answered", "expired", "withdrawn"] = "open"
-    answer: Answer | None = None
-    by: str | None = None
-    closed_seq: int = 0
-
-
-class Superseded(Struct, omit_defaults=True):
-    """An attempt that stopped counting before it reported."""
-
-    phase_id: str
-    activity_id: str
-    index: int | None
-    attempt: int
-    reported_seq: int = 0
-
-
-class Effect(Struct):
-    """What is known of the `ONCE` work at one place in a flow. No rollback undoes this."""
-
-    starts: int = 0
-    completed: bool = False
-    result: Json = None
+Plans: TypeAlias = Callable[[str], Plan]
+"""Gives the plan that has a digest."""
 
 
 class Flow(Struct, dict=True):
@@ -141,21 +52,28 @@ class Flow(Struct, dict=True):
     definition_id: str = ""
     version: int = 0
     digest: str = ""
+    pins: dict[str, Pin] = {}
+    """The definitions of all its descendants, by id."""
     salt: str = ""
     input: dict[str, Json] = {}
+    source: Source | None = None
     created_ms: int = 0
     updated_ms: int = 0
 
     held: bool = False
     stopping: FlowStopping | None = None
     detour: Detour | None = None
+    """While the flow has an ending too, this and `stopping` are what a failed compensation has interrupted."""
     ending: Ending | None = None
+    sealed: bool = False
     purged: bool = False
     output: Json = None
     error: Error | None = None
 
     variables: Versions[Variable] = field(default_factory=Versions)
     files: Manifest = field(default_factory=Manifest)
+    marks: Versions[Variable] = field(default_factory=Versions)
+    """What else a rollback restores: the input as edited, and how many of each signal have been taken."""
     rollback_seqs: list[int] = []
 
     branch: list[Visit] = []
@@ -169,9 +87,16 @@ class Flow(Struct, dict=True):
     visit_limits: dict[str, int] = {}
     comments: list[str] = []
     feedback: dict[str, list[str]] = {}
+    offered_feedback: dict[str, list[str]] = {}
+    """Comments that an activity gets only if it runs again, and is not reused."""
     rejected: dict[str, None] = {}
     """The HUMAN activities whose latest result was a rejection."""
     effects: dict[str, Effect] = {}
+    precedents: dict[str, Precedent] = {}
+    undoable: list[Undoable] = []
+    """Oldest first."""
+    intact_before_seq: int | None = None
+    """Set while the branch holds work that has been compensated: only earlier visits can be returned to."""
 
     unblocked: dict[str, None] = {}
     """The activities that wait for nothing and have not opened."""
@@ -183,8 +108,23 @@ class Flow(Struct, dict=True):
     requests: dict[str, Request] = {}
     open_requests: dict[str, None] = {}
 
-    if TYPE_CHECKING:
-        plan: Plan = cast(Plan, None)  # Not a field at run time: a snapshot holds only the plan's digest.
+    signals: dict[str, list[Json]] = {}
+    signal_keys: dict[str, None] = {}
+    listeners: dict[str, dict[str, None]] = {}
+    """For each signal's name, the executions that wait for it."""
+
+    children: dict[str, str] = {}
+    """All that it has ever started, each with the execution that last gave it an order."""
+    orders_due: dict[str, None] = {}
+    """The executions whose child has not been heard to obey."""
+    ancestry: Ancestry | None = None
+    order: Order | None = None
+    told: str = ""
+    """The gist of what its parent is known to have recorded."""
+
+    if TYPE_CHECKING:  # Not fields at run time: a snapshot holds only the digests of plans.
+        plan: Plan = cast(Plan, None)
+        plans: Plans = cast(Plans, None)
 
     @property
     def visit(self) -> Visit:
@@ -195,6 +135,10 @@ class Flow(Struct, dict=True):
         return self.current >= 0
 
     @property
+    def is_draining(self) -> bool:
+        return self.stopping is not None or self.detour is not None
+
+    @property
     def status(self) -> Status:
         if self.ending:
             return self.ending
@@ -203,11 +147,21 @@ class Flow(Struct, dict=True):
     @property
     def needs_person(self) -> bool:
         """Whether nothing will move until a person acts."""
-        if not (self.open_requests or (self.has_visit and self.visit.stage == "held")):
+        is_asking = self.open_requests or self.queues["blocked"]
+        if not (is_asking or (self.current >= 0 and self.visit.stage == "held" and not self.is_draining)):
             return False
-        if self.stopping or self.detour or self.unblocked:
+        if any(self.queues[stage] for stage in WORKING_STAGES):
             return False
-        return not any(keys for stage, keys in self.queues.items() if stage != "asking")
+        return self.is_draining or not (self.unblocked or self.fan_to_move())
+
+    def fan_to_move(self) -> Execution | None:
+        for key in self.queues["fanned"]:
+            execution = self.visit.executions[key]
+            if execution.fan and (
+                execution.fan.next_index(self.plan.activity[key]) is not None or execution.fan.is_done
+            ):
+                return execution
+        return None
 
     def last_start(self, phase_id: str) -> int | None:
         """The place in `branch` where a phase was last entered."""
@@ -220,6 +174,14 @@ class Flow(Struct, dict=True):
             return self.visit.executions[key]
         return None
 
+    def in_stages(self, *stages: Stage) -> list[Execution]:
+        return [self.visit.executions[key] for stage in stages for key in self.queues[stage]]
+
+    def activity_of(self, execution: Execution) -> Activity:
+        if undone := execution.undoes:
+            return compensation_of(self.plans(undone.digest).activity[undone.activity_id], of_child=bool(undone.child))
+        return self.plan.activity[execution.activity_id]
+
     def request_of(self, execution: Execution) -> Request:
         """The latest request of an execution that has asked."""
         return self.requests[execution.request_id or ""]
@@ -231,15 +193,21 @@ class Flow(Struct, dict=True):
 
     def is_queued(self, execution: Execution) -> bool:
         """Whether its attempt is in a queue, with no worker known to have it."""
-        is_task = self.plan.activity[execution.activity_id].policy.executor == "queue" and not execution.fell_back
+        is_task = self.activity_of(execution).policy.executor == "queue" and not execution.fell_back
         return is_task and execution.stage == "running" and execution.endpoint is None
 
     def place_of(self, execution: Execution) -> str:
-        """What an execution has in common with those that it replaces after a rollback."""
-        return f"{self.visit.entry}/{execution.key}"
+        return self.visit.place_of(execution)
 
-    def open_executions(self) -> list[Execution]:
-        return [self.visit.executions[key] for keys in self.queues.values() for key in keys]
+    def mark(self, name: str, seq: int, default: Json) -> Json:
+        found = self.marks.get(name, seq)
+        return default if found is UNSET else found.value
+
+    def input_at(self, seq: int) -> Json:
+        return self.mark("input", seq, self.input)
+
+    def signals_taken(self, name: str) -> int:
+        return int(self.mark(f"signal/{name}", self.seq, 0))
 
     def tree(self, seq: int | None = None) -> Snapshot:
         """The files at `seq`, by default now, with those before the latest rollback by then under `/previous/`."""

@@ -2,17 +2,14 @@
 
 from typing import TypedDict
 
+from msgspec.structs import replace
+
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.events import (
-    Detour,
-    Error,
-    Event,
-    ExecutionFailed,
-    FlowStopping,
-    Question,
-    RequestOpened,
-)
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.errors import Conflict
+from phaseline.orchestrator.core.flow.events import Event, ExecutionFailed, FlowEnded, FlowStopping, RequestOpened
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.records import Detour, Ending, Error, Question
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Activity
 
 
@@ -20,6 +17,7 @@ class Step(TypedDict):
     activity_id: str
     phase_id: str
     index: int | None
+    undo: int | None
     attempt: int
 
 
@@ -27,18 +25,35 @@ def step(flow: Flow, execution: Execution, *, next_attempt: bool = False) -> Ste
     """The fields that place an event at an execution."""
     return {
         "activity_id": execution.activity_id,
-        "phase_id": flow.visit.phase_id,
+        "phase_id": execution.undoes.phase_id if execution.undoes else flow.visit.phase_id,
         "index": execution.index,
+        "undo": execution.undoes.seq if execution.undoes else None,
         "attempt": execution.attempt + next_attempt,
     }
 
 
 def fail(flow: Flow, execution: Execution, error: Error | str) -> list[Event]:
-    """Fail an execution, and with it the flow."""
+    """Fail an execution, and with it the flow, unless it is only an item."""
     if isinstance(error, str):
         error = Error(error, execution.activity_id)
     failed = ExecutionFailed(error, **step(flow, execution))
-    return [failed] if flow.stopping else [failed, FlowStopping("failed", error=error)]
+    if execution.undoes:
+        told = replace(error, message=f"its compensation failed: {error.message}")
+        return [failed, FlowEnded("failed", error=told, interrupted=True)]
+    return [failed] if flow.stopping or execution.is_item else [failed, stop(flow, "failed", error=error)]
+
+
+def stop(flow: Flow, status: Ending, output: Json = None, error: Error | None = None) -> FlowStopping:
+    """End a flow before its time, undoing its work if `compensateOn` names this ending."""
+    ending = {"failed": "FAIL", "cancelled": "CANCEL", "completed": "REJECT"}[status]
+    return FlowStopping(status, output, error, compensate=ending in flow.plan.compensate_on)
+
+
+def expect_own_master(flow: Flow, what: str) -> None:
+    if flow.ancestry:
+        raise Conflict(f"flow {flow.id} is a child, and is {what} only through its parent {flow.ancestry.parent_id}")
+    if flow.sealed:
+        raise Conflict(f"flow {flow.id} is being purged")
 
 
 def new_request_id(flow: Flow) -> str:
@@ -55,7 +70,7 @@ def escalation(
     schema: Json = None,
 ) -> RequestOpened:
     """A request for a person to sort out what the flow cannot, at an execution or at the phase itself."""
-    service = flow.plan.activity[execution.activity_id].policy.service if execution and not detour else None
+    service = flow.activity_of(execution).policy.service if execution and not detour else None
     question = Question(
         new_request_id(flow), "escalation", prompt, decisions, schema, data, detour=detour, service=service
     )

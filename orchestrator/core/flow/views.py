@@ -4,18 +4,18 @@ from datetime import UTC, datetime
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Fault, Invalid
-from phaseline.orchestrator.core.flow.events import Error, Question
+from phaseline.orchestrator.core.flow.parts import SETTLED_STAGES, Execution, Fan, Request
+from phaseline.orchestrator.core.flow.records import Error, Question
 from phaseline.orchestrator.core.flow.scope import VariablesAt, phase_status
-from phaseline.orchestrator.core.flow.state import Execution, Flow, Request
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Activity
 from phaseline.vfs.manifest import File, Snapshot
 
 _STATUS_OF_STAGE = {
     "ready": "pending",
-    "faulted": "retrying",
-    "backoff": "retrying",
-    "parked": "waiting",
-    "asking": "waiting",
+    **dict.fromkeys(("faulted", "backoff"), "retrying"),
+    **dict.fromkeys(("parked", "asking", "sleeping", "blocked"), "waiting"),
+    **dict.fromkeys(("delegated", "fanned"), "running"),
 }
 
 
@@ -33,6 +33,8 @@ def flow_view(flow: Flow) -> dict[str, Json]:
         "definitionId": flow.definition_id,
         "version": flow.version,
         "status": flow.status,
+        "parentFlowId": flow.ancestry and flow.ancestry.parent_id,
+        "forkedFrom": flow.source and flow.source.flow_id,
         "pausedFor": _paused_for(flow),
         "seq": flow.seq,
         "createdAt": timestamp(flow.created_ms),
@@ -49,9 +51,9 @@ def flow_view(flow: Flow) -> dict[str, Json]:
             if phase.id
         ],
         "activities": [_activity_view(flow, each, late.get(each.id, [])) for each in flow.plan.activities],
-        "input": flow.input,
+        "input": flow.input_at(flow.seq),
         "vars": dict(VariablesAt(flow, flow.seq)),
-        "requests": [_open_request_view(flow, flow.requests[each]) for each in flow.open_requests],
+        "requests": open_request_views(flow),
         "output": flow.output,
         "error": error_view(flow.error),
     }
@@ -60,7 +62,9 @@ def flow_view(flow: Flow) -> dict[str, Json]:
 def _paused_for(flow: Flow) -> str | None:
     if flow.status != "paused":
         return None
-    return "resume" if flow.held else "answer" if flow.open_requests else "advance"
+    if flow.held or not (flow.open_requests or flow.queues["blocked"]):
+        return "resume" if flow.held else "advance"
+    return "answer" if open_request_views(flow) else "child"
 
 
 def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str, Json]:
@@ -75,8 +79,21 @@ def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str
         "attempt": execution.attempt if execution else 0,
         "error": error_view(execution.error) if execution else None,
         "waitingFor": execution.waiting_for if execution else None,
+        "items": _items_view(execution.fan) if execution and execution.fan else None,
+        "childFlowId": execution.child.child_id if execution and execution.child else None,
         "lateResults": late,
     }
+
+
+def _items_view(fan: Fan) -> dict[str, Json]:
+    return {"total": len(fan.items)} | {stage: fan.count(stage) for stage in (*SETTLED_STAGES, "failed")}
+
+
+def open_request_views(flow: Flow) -> list[dict[str, Json]]:
+    """Its own, and its descendants'."""
+    news = (each.child.news for each in flow.in_stages("blocked", "delegated") if each.child)
+    theirs = [request for each in news if each for request in each.requests]
+    return [*(_open_request_view(flow, flow.requests[each]) for each in flow.open_requests), *theirs]
 
 
 def _status(execution: Execution) -> str:

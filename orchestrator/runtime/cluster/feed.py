@@ -105,7 +105,13 @@ class Feed:
         if "requestId" in fields:
             await self._engine.journal.catch_up()
             return await self._engine.inbox.respond(str(fields.pop("requestId")), fields, None)
-        raise BadMessage("expected a JSON object with a token or a requestId")
+        # A record may be read twice, so a signal's key is required here.
+        if fields.keys() - {"body"} == {"flowId", "signal", "idempotencyKey"}:
+            await self._engine.journal.catch_up()
+            flow_id, name, key = (str(fields[each]) for each in ("flowId", "signal", "idempotencyKey"))
+            await self._engine.steering.signal(flow_id, name, fields.get("body"), key)
+            return None
+        raise BadMessage("expected a JSON object with a token, a requestId, or a flowId, signal and idempotencyKey")
 
     async def _report(self, token: Token, message: dict[str, Json]) -> Json:
         engine, reception = self._engine, self._engine.outposts.reception

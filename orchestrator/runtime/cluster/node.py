@@ -87,6 +87,7 @@ class _Node:
     async def running(self, predecessor: str | None) -> AsyncIterator[None]:
         listeners = {
             notices.BEAT: self._members.beat,
+            notices.SKILLS: self._members.note_skills,
             notices.GONE: self._members.left,
             notices.PROGRESS: self._on_progress,
             notices.HEARD: self._on_heard,

@@ -21,7 +21,8 @@ from phaseline.bridge.outcomes import Failure
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import commands
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.runtime.cluster.members import Members
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.remote.desks import Standing
@@ -80,7 +81,7 @@ class Queues:
             elif is_orphan:
                 self._flows.tell(flow.id, commands.Lose([attempt_id]))
             elif watch.patience_ms is None:
-                watch.patience_ms = flow.plan.activity[execution.activity_id].policy.heartbeat_timeout_ms
+                watch.patience_ms = flow.activity_of(execution).policy.heartbeat_timeout_ms
                 watch.heard_at = time.monotonic()
         for attempt_id in (before.keys() - now.keys()) & flow.superseded.keys():
             self._live.post(CANCEL, str(before[attempt_id].token))
@@ -111,7 +112,7 @@ class Queues:
         return {"token": str(token), "pointer": {"digest": digest, "url": url}}
 
     async def _send(self, token: Token, standing: Standing, *, is_repeat: bool) -> None:
-        activity = standing.flow.plan.activity[standing.assignment.activity_id]
+        activity = standing.activity
         policy, public_url = activity.policy, await asyncio.shield(self._public_url())
         message = attempt_message(token, standing, public_url, policy.heartbeat_timeout_ms, self._limits)
         message |= {

@@ -7,8 +7,10 @@ from phaseline.bridge.outcomes import Assignment, Outcome, Step
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
 from phaseline.orchestrator.core.flow.attempts import expect_counting
+from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.scratch import Scratch, Touch
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Activity
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.vfs.manifest import Changes, Overlay, Tree
 
@@ -20,6 +22,7 @@ class Standing:
     flow: Flow
     attempt_id: int
     snapshot_seq: int
+    activity: Activity
     assignment: Assignment
     scratch: Scratch
     inherited: Changes
@@ -28,7 +31,15 @@ class Standing:
     @classmethod
     def of(cls, flow: Flow, execution: Execution) -> "Standing":
         scratch = execution.scratch or Scratch()
-        return cls(flow, execution.attempt_id, execution.snapshot_seq, assignment_of(flow, execution), scratch, {})
+        return cls(
+            flow,
+            execution.attempt_id,
+            execution.snapshot_seq,
+            flow.activity_of(execution),
+            assignment_of(flow, execution),
+            scratch,
+            {},
+        )
 
     @property
     def snapshot(self) -> Tree:

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from phaseline.bridge.client import Delivery
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.messages import attempt_body
+from phaseline.bridge.outcomes import Outcome, Success
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.runtime.remote.desks import Desk, Standing
 from phaseline.orchestrator.runtime.remote.tokens import Token
@@ -27,6 +30,7 @@ class Errand:
         self.given_up = asyncio.Event()
         self.granted: dict[str, File] = {}
         """The files that its callees wrote, by digest, which it may fetch."""
+        self._version_sent_to: str | None = None
         self._silence: asyncio.Timeout | None = None
 
     def heard(self) -> None:
@@ -44,7 +48,15 @@ class Errand:
             self._silence = None
 
     def message(self, standing: Standing, public_url: str, limits: Limits) -> dict[str, Json]:
+        self._version_sent_to = self.delivery.service.version_of(standing.assignment.skill_id)
         return attempt_message(self.token, standing, public_url, self.patience_ms, limits)
+
+    def conclude(self, outcome: Outcome) -> Outcome:
+        """A service that names its skills' versions only in `/healthz` has that version recorded."""
+        self.has_concluded = True
+        if isinstance(outcome, Success) and outcome.skill_version is None:
+            return replace(outcome, skill_version=self._version_sent_to)
+        return outcome
 
     def blame(self, trouble: object) -> str:
         place = f" at {self.delivery.url}" if self.delivery.url else ""

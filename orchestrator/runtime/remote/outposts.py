@@ -16,7 +16,8 @@ from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Unavailable, did_you_mean
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
-from phaseline.orchestrator.core.flow.state import Execution, Flow
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.paging import page, read_cursor
@@ -82,7 +83,7 @@ class Outposts:
         before, now = self._parked.pop(flow.id, {}), {}
         for key in keys:
             execution = flow.visit.executions[key]
-            name = flow.plan.activity[execution.activity_id].policy.service or ""
+            name = flow.activity_of(execution).policy.service or ""
             if name in self.gates:
                 now[key] = self.gates[name]
                 now[key].hold((flow.id, key), assignment_of(flow, execution).skill_id, for_recovery=key in flow.timers)
@@ -108,7 +109,7 @@ class Outposts:
         elif not (gate.is_turn_of((flow.id, execution.key)) and delivery.reserve()):
             self._flows.tell(flow.id, commands.Return(attempt_id, gate.service.outage))
             return lambda: None
-        patience_ms = flow.plan.activity[execution.activity_id].policy.heartbeat_timeout_ms
+        patience_ms = flow.activity_of(execution).policy.heartbeat_timeout_ms
         errand = self.reception.errands[token] = Errand(
             token, AttemptDesk(self._flows, flow.id, attempt_id), delivery, patience_ms
         )
@@ -134,8 +135,7 @@ class Outposts:
                     self._flows.tell(flow_id, commands.Accept(attempt_id, errand.delivery.url))
                     await errand.given_up.wait()
                     return
-            errand.has_concluded = True
-            command: commands.Command = commands.Report(attempt_id, outcome)
+            command: commands.Command = commands.Report(attempt_id, errand.conclude(outcome))
         except NoRoom:
             errand.has_concluded = True
             command = commands.Return(attempt_id, errand.delivery.service.outage)

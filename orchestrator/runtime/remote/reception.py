@@ -105,7 +105,7 @@ class Reception:
 
     async def _deliver(self, token: Token, desk: Desk, outcome: Outcome) -> None:
         if errand := self.errands.get(token):
-            errand.has_concluded = True
+            outcome = errand.conclude(outcome)
         await desk.conclude(outcome)
 
     async def _attend(self, token: Token, desk: Desk, report: Report) -> Json:

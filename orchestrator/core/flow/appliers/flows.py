@@ -1,8 +1,12 @@
 """The events of a flow as a whole, and of its phases."""
 
+from typing import Literal
+
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.appliers import applies
-from phaseline.orchestrator.core.flow.state import Flow, Variable, Visit
+from phaseline.orchestrator.core.flow.parts import Visit
+from phaseline.orchestrator.core.flow.records import Variable
+from phaseline.orchestrator.core.flow.state import Flow
 
 
 @applies
@@ -14,6 +18,7 @@ def _started(flow: Flow, event: events.FlowStarted) -> None:
 def _planned(flow: Flow, event: events.FlowPlanned) -> None:
     flow.definition_id, flow.version, flow.digest = event.definition_id, event.version, event.digest
     flow.salt, flow.input, flow.created_ms = event.salt, event.input, flow.updated_ms
+    flow.pins, flow.ancestry, flow.source = event.pins, event.ancestry, event.source
     for name, value in event.input.items():
         flow.variables.put(name, Variable(value), flow.seq)
     flow.files.apply(event.files, flow.seq)
@@ -38,13 +43,16 @@ def _retried(flow: Flow, event: events.FlowRetried) -> None:
 
 @applies
 def _stopping(flow: Flow, event: events.FlowStopping) -> None:
-    flow.stopping, flow.detour = event, None
+    flow.stopping, flow.detour, flow.ending = event, None, None
+    flow.held = flow.held and event.status != "cancelled"
 
 
 @applies
 def _ended(flow: Flow, event: events.FlowEnded) -> None:
     flow.ending, flow.output, flow.error = event.status, event.output, event.error
-    flow.stopping, flow.held = None, False
+    flow.held = False
+    if not event.interrupted:
+        flow.stopping = None
 
 
 @applies
@@ -53,51 +61,34 @@ def _purged(flow: Flow, event: events.FlowPurged) -> None:
 
 
 @applies
-def _rollback_began(flow: Flow, event: events.RollbackBegan) -> None:
-    flow.detour = event.detour
-    flow.stopping = flow.ending = flow.output = flow.error = None
-
-
-@applies
-def _rolled_back(flow: Flow, event: events.PhaseRolledBack) -> None:
-    place = flow.last_start(event.to_phase_id)
-    undone, flow.branch = flow.branch[place:], flow.branch[:place]
-    flow.variables.restore(undone[0].start_seq, flow.seq)
-    flow.files.versions.restore(undone[0].start_seq, flow.seq)
-    flow.rollback_seqs.append(flow.seq)
-    flow.latest = {visit.phase_id: place for place, visit in enumerate(flow.branch)}
-    flow.undone |= {visit.phase_id: None for visit in undone if visit.stage != "skipped"}
-    flow.current, flow.detour = -1, None
-    if event.feedback:
-        flow.comments.append(event.feedback)
-        ran = (each.activity_id for visit in undone for each in visit.executions.values() if each.snapshot_seq)
-        for activity_id in dict.fromkeys(ran):
-            flow.feedback.setdefault(activity_id, []).append(event.feedback)
+def _sealed(flow: Flow, event: events.FlowSealed) -> None:
+    flow.sealed = True
 
 
 @applies
 def _phase_started(flow: Flow, event: events.PhaseStarted) -> None:
     activities = [flow.plan.activity[each] for each in flow.plan.phase[event.phase_id].activities]
-    before = flow.last_start(event.phase_id)
-    visit = _reach(flow, event.phase_id)
-    visit.entry = 1 if before is None else flow.branch[before].entry + 1
+    visit = reach(flow, event.phase_id, "active")
     visit.unsettled = len(activities)
     visit.blockers = {activity.id: len(activity.after) for activity in activities if activity.after}
     flow.unblocked = {activity.id: None for activity in activities if not activity.after}
-    flow.current = len(flow.branch) - 1
     flow.visits[event.phase_id] = flow.visits.get(event.phase_id, 0) + 1
 
 
 @applies
 def _phase_skipped(flow: Flow, event: events.PhaseSkipped) -> None:
-    _reach(flow, event.phase_id).stage = "skipped"
+    reach(flow, event.phase_id, "skipped")
 
 
-def _reach(flow: Flow, phase_id: str) -> Visit:
+def reach(flow: Flow, phase_id: str, stage: Literal["active", "left", "skipped"]) -> Visit:
+    visit = Visit(phase_id, flow.seq, flow.updated_ms, flow.digest, stage=stage)
+    if stage != "skipped":
+        before = flow.last_start(phase_id)
+        visit.entry, flow.current = 1 if before is None else flow.branch[before].entry + 1, len(flow.branch)
     flow.latest[phase_id] = len(flow.branch)
     flow.undone.pop(phase_id, None)
-    flow.branch.append(Visit(phase_id, flow.seq, flow.updated_ms))
-    return flow.branch[-1]
+    flow.branch.append(visit)
+    return visit
 
 
 @applies

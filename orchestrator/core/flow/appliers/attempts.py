@@ -1,0 +1,151 @@
+"""The events of attempts and requests."""
+
+from msgspec.structs import replace
+
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.appliers import applies
+from phaseline.orchestrator.core.flow.appliers.stages import at, key_of, move, restage
+from phaseline.orchestrator.core.flow.parts import Execution, FailedAttempt, Request, Superseded
+from phaseline.orchestrator.core.flow.records import UNCERTAIN, Effect, Error
+from phaseline.orchestrator.core.flow.scratch import Scratch
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.steps import home_of
+from phaseline.orchestrator.core.plan import Human
+
+
+def begin(flow: Flow, execution: Execution, attempt: int) -> None:
+    """The execution does its work anew."""
+    execution.attempt, execution.error, execution.permitted = attempt, None, False
+    if flow.offered_feedback and (comments := flow.offered_feedback.pop(execution.activity_id, None)):
+        flow.feedback.setdefault(execution.activity_id, []).extend(comments)
+    if flow.activity_of(execution).effect == "ONCE":
+        count_start(flow, flow.place_of(execution), 1)
+
+
+def count_start(flow: Flow, place: str, change: int) -> None:
+    effect = flow.effects.get(place, Effect())
+    flow.effects[place] = replace(effect, starts=effect.starts + change)
+
+
+def never_began(flow: Flow, execution: Execution) -> None:
+    """The running attempt provably did nothing, so it does not count as a start of `ONCE` work."""
+    if flow.activity_of(execution).effect == "ONCE":
+        count_start(flow, flow.place_of(execution), -1)
+        execution.permitted = True
+
+
+def supersede(flow: Flow, event: events.StepEvent) -> None:
+    execution = at(flow, event)
+    if execution.stage == "running":
+        flow.superseded[execution.attempt_id] = Superseded(
+            event.phase_id, event.activity_id, event.index, execution.attempt
+        )
+
+
+@applies
+def _attempt_started(flow: Flow, event: events.AttemptStarted) -> None:
+    execution = move(flow, event, "running", event.deadline_ms)
+    execution.attempt_id, execution.runner, execution.said = flow.seq, event.runner, 0
+    flow.attempts[flow.seq] = execution.key
+    begin(flow, execution, event.attempt)
+
+
+@applies
+def _accepted(flow: Flow, event: events.AttemptAccepted) -> None:
+    execution = at(flow, event)
+    execution.endpoint = event.endpoint
+    if event.runner is not None:
+        execution.runner = event.runner
+    if event.deadline_ms is not None:
+        flow.timers[execution.key] = event.deadline_ms
+
+
+@applies
+def _touched(flow: Flow, event: events.AttemptTouched) -> None:
+    execution = at(flow, event)
+    execution.scratch = execution.scratch or Scratch()
+    execution.scratch.apply(event.files, event.reads)
+
+
+@applies
+def _step_recorded(flow: Flow, event: events.StepRecorded) -> None:
+    at(flow, event).steps[event.name] = event.step
+
+
+@applies
+def _said(flow: Flow, event: events.Said) -> None:
+    at(flow, event).said += 1
+
+
+@applies
+def _parked(flow: Flow, event: events.ExecutionParked) -> None:
+    execution = at(flow, event)
+    if execution.stage == "running":
+        never_began(flow, execution)
+        execution.attempt -= 1
+    move(flow, event, "parked", event.due_ms).waiting_for = event.message
+
+
+@applies
+def _fell_back(flow: Flow, event: events.FellBack) -> None:
+    move(flow, event, "ready").fell_back = True
+
+
+@applies
+def _attempt_failed(flow: Flow, event: events.AttemptFailed) -> None:
+    if event.cause in UNCERTAIN:
+        supersede(flow, event)
+    elif event.cause == "refused":
+        never_began(flow, at(flow, event))
+    execution = move(flow, event, "faulted")
+    execution.failures.append(FailedAttempt(event.attempt, event.cause, event.failure))
+    execution.error = Error(event.failure.message, event.activity_id, event.failure.traceback)
+    execution.losses_in_a_row = execution.losses_in_a_row + 1 if event.cause == "lost" else 0
+
+
+@applies
+def _retry_scheduled(flow: Flow, event: events.RetryScheduled) -> None:
+    move(flow, event, "backoff", event.due_ms).retries_used += event.counted
+
+
+@applies
+def _backoff_elapsed(flow: Flow, event: events.BackoffElapsed) -> None:
+    move(flow, event, "ready")
+
+
+@applies
+def _late_outcome(flow: Flow, event: events.LateOutcome) -> None:
+    flow.superseded[event.attempt_id].reported_seq = flow.seq
+
+
+@applies
+def _request_opened(flow: Flow, event: events.RequestOpened) -> None:
+    request_id, key = event.question.request_id, None if event.activity_id is None else key_of(event)
+    flow.requests[request_id] = Request(event.question, event.phase_id, event.activity_id, key, flow.updated_ms)
+    flow.open_requests[request_id] = None
+    if key is None:
+        flow.visit.request_id = request_id
+    else:
+        execution = restage(flow, key, "asking", event.question.due_ms)
+        execution.request_id, execution.attempt = request_id, event.attempt
+        flow.requests[request_id].home = home_of(flow.activity_of(execution), execution.index)
+
+
+@applies
+def _request_closed(flow: Flow, event: events.RequestClosed) -> None:
+    request = flow.requests[event.request_id]
+    request.status, request.answer, request.by, request.closed_seq = event.status, event.answer, event.by, flow.seq
+    request.question = replace(request.question, data=None)  # What was judged stays in the journal only.
+    del flow.open_requests[event.request_id]
+    if request.key is not None:
+        activity = flow.activity_of(restage(flow, request.key, "answered"))
+        if isinstance(activity.work, Human) and _rejects(activity.work, event):
+            flow.rejected[activity.id] = None
+
+
+def _rejects(human: Human, event: events.RequestClosed) -> bool:
+    if event.answer is None:
+        return event.status == "expired" and human.on_timeout == "REJECT"
+    return event.answer.decision == "reject" or (
+        event.answer.decision == "complete" and not event.answer.value["approved"]
+    )

@@ -1,0 +1,80 @@
+"""The events between a flow and the outside: timers, signals, its children and its parent."""
+
+from msgspec.structs import replace
+
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.appliers import applies
+from phaseline.orchestrator.core.flow.appliers.attempts import begin, count_start
+from phaseline.orchestrator.core.flow.appliers.executions import undoable_of
+from phaseline.orchestrator.core.flow.appliers.stages import at, key_of, move
+from phaseline.orchestrator.core.flow.parts import Delegation
+from phaseline.orchestrator.core.flow.records import Variable, gist
+from phaseline.orchestrator.core.flow.state import Flow
+
+
+@applies
+def _wait_began(flow: Flow, event: events.WaitBegan) -> None:
+    execution = move(flow, event, "sleeping", event.due_ms)
+    execution.waiting_for = event.message
+    begin(flow, execution, event.attempt)
+    if event.signal is not None:
+        flow.listeners.setdefault(event.signal, {})[execution.key] = None
+
+
+@applies
+def _signal_received(flow: Flow, event: events.SignalReceived) -> None:
+    flow.signals.setdefault(event.name, []).append(event.body)
+    if event.key is not None:
+        flow.signal_keys[f"{event.name}/{event.key}"] = None
+
+
+@applies
+def _signal_taken(flow: Flow, event: events.SignalTaken) -> None:
+    flow.marks.put(f"signal/{event.name}", Variable(flow.signals_taken(event.name) + 1), flow.seq)
+
+
+@applies
+def _child_ordered(flow: Flow, event: events.ChildOrdered) -> None:
+    before = at(flow, event).child
+    execution = move(flow, event, "delegated", event.deadline_ms)
+    news = before.news if before and before.child_id == event.child_id else None
+    execution.child = Delegation(event.child_id, event.order, news)
+    flow.children[event.child_id], flow.orders_due[execution.key] = execution.key, None
+    if event.attempt > execution.attempt:
+        begin(flow, execution, event.attempt)
+
+
+@applies
+def _child_heard(flow: Flow, event: events.ChildHeard) -> None:
+    key, news = key_of(event), event.news
+    execution = move(flow, event, "blocked" if news.status == "paused" else "delegated", flow.timers.get(key))
+    child = execution.child
+    assert child
+    child.news = news
+    flow.orders_due.pop(key, None)
+    if news.status in ("running", "paused") or execution.undoes:
+        return
+    if news.began_once:
+        count_start(flow, flow.place_of(execution), 1)
+    elif flow.activity_of(execution).effect != "ONCE" and child.order.verb == "undo":
+        flow.effects.pop(flow.place_of(execution), None)
+    if child.order.generation > 1:  # It may have ended before.
+        flow.undoable = [each for each in flow.undoable if not (each.child and each.child.child_id == child.child_id)]
+    if news.compensable:
+        flow.undoable.append(replace(undoable_of(flow, execution), child=replace(child)))
+
+
+@applies
+def _child_asked(flow: Flow, event: events.ChildAsked) -> None:
+    """Only clients care."""
+
+
+@applies
+def _parent_obeyed(flow: Flow, event: events.ParentObeyed) -> None:
+    # The parent goes on asking until it hears of this, so only what differs from plain running needs telling.
+    flow.order, flow.told = event.order, gist(event.order.generation, "running", [])
+
+
+@applies
+def _parent_told(flow: Flow, event: events.ParentTold) -> None:
+    flow.told = event.gist

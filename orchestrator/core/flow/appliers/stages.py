@@ -1,0 +1,92 @@
+"""Moving an execution between stages, with all the indexes that follow its stage."""
+
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.parts import SETTLED_STAGES, Execution, Fan, Stage, execution_key
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Wait
+
+
+def key_of(event: events.StepEvent | events.RequestOpened) -> str:
+    return execution_key(event.activity_id or "", event.index, event.undo)
+
+
+def at(flow: Flow, event: events.StepEvent) -> Execution:
+    return flow.visit.executions[key_of(event)]
+
+
+def move(flow: Flow, event: events.StepEvent, stage: Stage, due_ms: int | None = None) -> Execution:
+    """Put the event's execution, which may be new, in a stage."""
+    key, executions = key_of(event), flow.visit.executions
+    if key not in executions:
+        execution = executions[key] = Execution(event.activity_id, event.index)
+        if event.undo is not None:
+            execution.undoes = next(each for each in reversed(flow.undoable) if each.seq == event.undo)
+        elif event.index is None:
+            flow.unblocked.pop(key, None)
+        else:
+            fan = fan_of(flow, execution)
+            execution.item = fan.items[event.index]
+            fan.opened += 1
+            fan.stages["pending"] = fan.count("pending") + 1
+    return restage(flow, key, stage, due_ms)
+
+
+def restage(flow: Flow, key: str, stage: Stage, due_ms: int | None = None) -> Execution:
+    visit, queues = flow.visit, flow.queues
+    execution = visit.executions[key]
+    _leave(flow, key, execution)
+    if execution.is_item:
+        _count(fan_of(flow, execution), execution, stage)
+    execution.stage, execution.scratch, execution.endpoint, execution.waiting_for = stage, None, None, None
+    if stage in queues:
+        queues[stage][key] = None
+    if due_ms is not None:
+        flow.timers[key] = due_ms
+    if stage in SETTLED_STAGES and execution.index is None and execution.undoes is None:
+        _unblock_followers(flow, execution.activity_id)
+    return execution
+
+
+def go_on(flow: Flow, key: str) -> Execution:
+    """Let an execution go on after it has waited for a person. An item first waits for its turn."""
+    execution = flow.visit.executions[key]
+    return restage(flow, key, "pending" if execution.is_item else "fanned" if execution.fan else "ready")
+
+
+def fan_of(flow: Flow, item: Execution) -> Fan:
+    fan = flow.visit.executions[item.activity_id].fan
+    assert fan
+    return fan
+
+
+def _leave(flow: Flow, key: str, execution: Execution) -> None:
+    stage = execution.stage
+    if stage in flow.queues:
+        del flow.queues[stage][key]
+    if stage == "running":
+        del flow.attempts[execution.attempt_id]
+    elif stage == "failed":
+        flow.visit.troubled.pop(key, None)
+    elif stage == "sleeping" and isinstance(work := flow.activity_of(execution).work, Wait) and work.signal:
+        del flow.listeners[work.signal][key]
+    flow.timers.pop(key, None)
+
+
+def _count(fan: Fan, item: Execution, stage: Stage) -> None:
+    assert item.index is not None
+    fan.stages[item.stage] -= 1
+    fan.stages[stage] = fan.stages.get(stage, 0) + 1
+    if stage == "pending":
+        fan.backlog[item.index] = None
+    else:
+        fan.backlog.pop(item.index, None)
+
+
+def _unblock_followers(flow: Flow, activity_id: str) -> None:
+    visit = flow.visit
+    visit.unsettled -= 1
+    for follower in flow.plan.followers[activity_id]:
+        visit.blockers[follower] -= 1
+        if not visit.blockers[follower]:
+            del visit.blockers[follower]
+            flow.unblocked[follower] = None

@@ -1,0 +1,106 @@
+"""Forking. A fork's first commit holds its original's branch, condensed to what changed between visits, and then an
+ordinary rollback. So it needs its original no more, can itself be rolled back to any phase, and copies no blob.
+"""
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from phaseline.orchestrator.core.errors import Conflict
+from phaseline.orchestrator.core.flow import commands, events
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Execution, Visit
+from phaseline.orchestrator.core.flow.precedents import precedents_in
+from phaseline.orchestrator.core.flow.records import Delta, Detour, Effect, Inherited, Precedent, Source, Variable
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Child, Plan
+from phaseline.vfs.manifest import same_content
+from phaseline.vfs.versions import Versions
+
+
+def bequest(flow: Flow, detour: Detour, salt: str) -> commands.Inherit:
+    """The command that makes a fork of a flow, which it leaves as it is."""
+    files = dict(flow.tree(1).walk("/"))
+    planned = events.FlowPlanned(
+        flow.definition_id,
+        flow.version,
+        flow.digest,
+        salt,
+        flow.input,
+        dict(files),
+        flow.pins,
+        source=Source(flow.id, flow.seq),
+    )
+    visits, seq = [], 1
+    for visit in flow.branch:
+        delta, seq = _delta(flow, seq, visit.start_seq), visit.start_seq
+        visits.append(
+            events.VisitInherited(
+                visit.phase_id, visit.digest, visit.stage == "skipped", delta, _heirlooms(flow, visit)
+            )
+        )
+    memory = events.MemoryInherited(
+        _delta(flow, seq, flow.seq),
+        dict(flow.visits),
+        dict(flow.visit_limits),
+        _effects(flow),
+        list(flow.comments),
+        {activity_id: list(comments) for activity_id, comments in flow.feedback.items()},
+        list(flow.rejected),
+        {name: list(bodies) for name, bodies in flow.signals.items()},
+        list(flow.signal_keys),
+    )
+    return commands.Inherit(flow.id, [planned, events.FlowStarted(), *visits, memory, events.RollbackBegan(detour)])
+
+
+def inherit(flow: Flow, command: commands.Inherit, now_ms: int) -> list[Event]:
+    if not flow.seq:
+        return [replace(event) for event in command.events]
+    if flow.purged or flow.source is None or flow.source.flow_id != command.source_id:
+        raise Conflict(f"flow {flow.id} already exists, and is no fork of {command.source_id}")
+    return []
+
+
+def _delta(flow: Flow, from_seq: int, to_seq: int) -> Delta:
+    def changes(versions: Versions[Variable]) -> dict[str, Variable | None]:
+        found = {name: versions.get(name, to_seq) for name in versions.changed_between(from_seq, to_seq)}
+        return {name: None if variable is UNSET else variable for name, variable in found.items()}
+
+    before, after = flow.tree(from_seq), flow.tree(to_seq)
+    touched = flow.files.versions.changed_between(from_seq, to_seq)
+    files = {path: after.get(path) for path in touched if not same_content(before.get(path), after.get(path))}
+    return Delta(files, changes(flow.variables), changes(flow.marks))
+
+
+def _heirlooms(flow: Flow, visit: Visit) -> list[Inherited]:
+    precedents = {execution.key: each for execution, each in precedents_in(flow, visit, compensated=False)}
+    if flow.intact_before_seq is not None:  # Some of its work has been undone, and that is not there to reuse.
+        precedents = dict.fromkeys(precedents, Precedent("its original was compensated"))
+    return [_heirloom(each, precedents.get(key)) for key, each in visit.executions.items() if not each.undoes]
+
+
+def _heirloom(execution: Execution, precedent: Precedent | None) -> Inherited:
+    stage = execution.stage if execution.stage in ("completed", "reused", "skipped", "failed") else "cancelled"
+    result = None if execution.is_item else execution.result
+    return Inherited(
+        execution.activity_id, execution.index, stage, bool(execution.snapshot_seq), result, execution.error, precedent
+    )
+
+
+def _effects(flow: Flow) -> dict[str, Effect]:
+    """A child that is under way goes on, so all the `ONCE` work that it could begin counts as begun."""
+    under_way = [each for each in flow.in_stages("delegated", "blocked") if not each.undoes]
+    risky = (each for each in under_way if _has_once(flow, _plan_of(flow, flow.activity_of(each).work), set()))
+    return flow.effects | {flow.place_of(each): Effect(starts=1) for each in risky}
+
+
+def _plan_of(flow: Flow, work: object) -> Plan | None:
+    if not isinstance(work, Child):
+        return None
+    return work.plan or flow.plans(flow.pins[work.definition_id or ""].digest)
+
+
+def _has_once(flow: Flow, plan: Plan | None, seen: set[int]) -> bool:
+    if plan is None or id(plan) in seen:
+        return False
+    seen.add(id(plan))
+    return any(each.effect == "ONCE" or _has_once(flow, _plan_of(flow, each.work), seen) for each in plan.activities)

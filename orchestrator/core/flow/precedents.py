@@ -1,0 +1,107 @@
+"""Reuse: an execution need not run again if everything that it was given and read is as it was."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+
+from phaseline.bridge.outcomes import Reads
+from phaseline.bridge.values import Json, digest_of
+from phaseline.orchestrator.core.flow.parts import Execution, Visit
+from phaseline.orchestrator.core.flow.records import Precedent
+from phaseline.orchestrator.core.flow.scope import VariablesAt, input_under
+from phaseline.orchestrator.core.flow.scratch import write_faults
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Activity, Agent, Task
+
+Digest = Callable[[Json], str]
+
+
+def precedents_in(flow: Flow, visit: Visit, *, compensated: bool = True) -> Iterator[tuple[Execution, Precedent]]:
+    """One for each execution of a kind that can be reused. A fork leaves its original's work uncompensated."""
+    activities = flow.plans(visit.digest).activity
+    fingerprint = cache(lambda activity_id: _fingerprint(activities[activity_id]))
+    digests: dict[int, str] = {}
+
+    def digest(value: Json) -> str:  # Many executions read the same few values, all of which the flow keeps alive.
+        if id(value) not in digests:
+            digests[id(value)] = digest_of(value)
+        return digests[id(value)]
+
+    for execution in visit.executions.values():
+        activity = None if execution.undoes else activities[execution.activity_id]
+        if not (activity and isinstance(activity.work, Task | Agent)) or (activity.for_each and not execution.is_item):
+            continue
+        if execution.precedent:
+            yield execution, execution.precedent
+        elif bar := _bar(execution, compensated=compensated and activity.compensate is not None):
+            yield execution, Precedent(bar)
+        else:
+            reads = execution.reads or Reads()
+            yield (
+                execution,
+                Precedent(
+                    None,
+                    fingerprint(activity.id),
+                    execution.skill_version,
+                    digest(input_under(activity, flow, execution)),
+                    digest(execution.item),
+                    _seen(VariablesAt(flow, execution.snapshot_seq), reads, digest),
+                    reads,
+                    execution.result,
+                    execution.files,
+                ),
+            )
+
+
+def difference(flow: Flow, execution: Execution, precedent: Precedent, skill_version: str | None) -> str | None:
+    """Why an execution cannot take a precedent's result and files, or None if it can."""
+    activity, tree = flow.activity_of(execution), flow.tree(execution.snapshot_seq)
+    if precedent.barred:
+        return precedent.barred
+    if skill_version is None or precedent.skill_version is None:
+        return "its skill's version is not known"
+    for what, then, now in (
+        ("definition", precedent.definition, _fingerprint(activity)),
+        ("skill", precedent.skill_version, skill_version),
+        ("item", precedent.item, digest_of(execution.item)),
+        ("input", precedent.input, digest_of(input_under(activity, flow, execution))),
+    ):
+        if then != now:
+            return f"its {what} has changed"
+    seen = _seen(VariablesAt(flow, execution.snapshot_seq), precedent.reads, digest_of)
+    changes = [
+        *(
+            f'the variable "{name}"'
+            for name in seen | precedent.variables
+            if seen.get(name) != precedent.variables.get(name)
+        ),
+        *(path for path, then in precedent.reads.files.items() if tree.observe(path) != then),
+        *(
+            f"the listing of {each}"
+            for each, then in precedent.reads.listings.items()
+            if tree.listing_digest(each) != then
+        ),
+    ]
+    if changes:
+        return f"it read {changes[0]}, which has changed"
+    return next((f"its files no longer fit: {fault.message}" for fault in write_faults(tree, precedent.files)), None)
+
+
+def _bar(execution: Execution, *, compensated: bool) -> str | None:
+    bars = {
+        "it had not completed": execution.stage != "completed",
+        "it asked a person": execution.request_id is not None,
+        "it was compensated": compensated,
+        "its fallback had run in its place": execution.fell_back,
+        "it called another skill, whose version is not known": bool(execution.reads and execution.reads.called),
+    }
+    return next((reason for reason, holds in bars.items() if holds), None)
+
+
+def _fingerprint(activity: Activity) -> str:
+    """Only what can change its result: when and how often it is tried cannot."""
+    return digest_of([activity.work, activity.agent_id, activity.params, activity.policy.service])
+
+
+def _seen(variables: Mapping[str, Json], reads: Reads, digest: Digest) -> dict[str, str | None]:
+    names = [*reads.vars, *variables] if reads.all_vars else reads.vars
+    return {name: digest(variables[name]) if name in variables else None for name in names}

@@ -1,0 +1,188 @@
+"""The parts that a flow's events are made of. They are stored too: see `streams` for what may never change."""
+
+from typing import Literal, TypeAlias
+
+from phaseline.bridge.outcomes import Reads
+from phaseline.bridge.values import Json, digest_of
+from phaseline.orchestrator.core.streams import Record
+from phaseline.vfs.manifest import Changes
+
+Status: TypeAlias = Literal["running", "paused", "completed", "failed", "cancelled"]
+Ending: TypeAlias = Literal["completed", "failed", "cancelled"]
+Cause: TypeAlias = Literal[
+    "error",  # the skill said so
+    "conflict",  # its files collided with another's
+    "refused",  # its service turned it down without starting it
+    "unavailable",  # its service could not be reached for too long
+    "timeout",
+    "broken",  # its service fell silent, or answered nonsense
+    "lost",  # the process that ran or awaited it died
+]
+UNCERTAIN: tuple[Cause, ...] = ("timeout", "broken", "lost")
+"""After these, nobody knows whether the skill did its work, or is still doing it."""
+
+
+class Error(Record, frozen=True):
+    message: str
+    activity_id: str | None = None
+    traceback: str | None = None
+
+
+class Usage(Record, frozen=True):
+    tokens: int = 0
+    cost: float = 0.0
+
+
+class Pin(Record, frozen=True):
+    """One version of a definition."""
+
+    version: int
+    digest: str
+
+
+class Upgrade(Record, frozen=True):
+    pin: Pin
+    children: dict[str, Pin] = {}
+
+
+class Edits(Record, frozen=True):
+    variables: dict[str, Json] = {}
+    files: Changes = {}
+
+
+class Detour(Record, frozen=True):
+    """A way back to an earlier phase."""
+
+    to_phase_id: str
+    feedback: str | None = None
+    edits: Edits | None = None
+    reuse: bool = False
+    redo: list[str] | None = None
+    """With `reuse`, the activities that must run again; None for those of the phase."""
+    upgrade: Upgrade | None = None
+
+
+class Question(Record, frozen=True):
+    """What a request asks."""
+
+    request_id: str
+    kind: Literal["confirm", "choice", "form", "question", "escalation"]
+    prompt: str
+    decisions: list[str]
+    schema: Json = None
+    data: Json = None
+    due_ms: int | None = None
+    detour: Detour | None = None
+    """Set on the escalation that `maxVisits` opens: the move that it holds back."""
+    key: str | None = None
+    """Set on a skill's own question: how its next attempt finds the answer."""
+    service: str | None = None
+    """Set on an escalation of work that a service runs."""
+
+
+class Answer(Record, frozen=True):
+    decision: str
+    value: Json = None
+    comment: str | None = None
+    rollback_to: str | None = None
+    files: Changes = {}
+    reuse: bool = False
+    redo: list[str] | None = None
+
+
+class Variable(Record, frozen=True):
+    value: Json
+    activity_id: str | None = None
+
+
+class Precedent(Record, frozen=True):
+    """What a completed execution depended on and came to, with values as their digests."""
+
+    barred: str | None = None
+    """Why it cannot be reused at all, in which case the rest is left out."""
+    definition: str = ""
+    skill_version: str | None = None
+    input: str = ""
+    item: str = ""
+    variables: dict[str, str | None] = {}
+    reads: Reads = Reads()
+    result: Json = None
+    files: Changes = {}
+
+
+class Effect(Record, frozen=True):
+    """What is known of the `ONCE` work at one place in a flow. Only a compensation undoes it."""
+
+    starts: int = 0
+    completed: bool = False
+    result: Json = None
+
+
+class Delta(Record, frozen=True):
+    """From one point of a flow to another. None stands for what was removed."""
+
+    files: Changes = {}
+    variables: dict[str, Variable | None] = {}
+    marks: dict[str, Variable | None] = {}
+
+
+class Inherited(Record, frozen=True):
+    """An execution of the flow that a fork was made from."""
+
+    activity_id: str
+    index: int | None
+    stage: Literal["completed", "reused", "skipped", "failed", "cancelled"]
+    opened: bool
+    result: Json = None
+    error: Error | None = None
+    precedent: Precedent | None = None
+
+
+CHILD_MARK = "~"
+"""A child's id is its root's, this, and digits of its own."""
+
+
+class Ancestry(Record, frozen=True):
+    """Where a child stands."""
+
+    parent_id: str
+    root_id: str
+    depth: int
+
+
+class Source(Record, frozen=True):
+    """What a fork was made from."""
+
+    flow_id: str
+    seq: int
+
+
+class Order(Record, frozen=True):
+    """All that a parent wants of a child. A later one replaces an earlier, whether or not that arrived."""
+
+    generation: int
+    verb: Literal["run", "fail", "cancel", "undo"]
+    runs: int = 1
+    """A child that has failed goes on when this rises."""
+    held: bool = False
+    timed_out: bool = False
+
+
+class News(Record, frozen=True):
+    """What a parent knows of a child."""
+
+    seq: int
+    generation: int
+    """Of the latest order that it has obeyed."""
+    status: Status
+    requests: list[dict[str, Json]] = []
+    """Its open requests and its descendants', as clients see them."""
+    began_once: bool = False
+    compensable: bool = False
+    adoptable: bool = False
+    """Another attempt of its parent's can go on with it."""
+
+
+def gist(generation: int, status: Status, request_ids: list[str]) -> str:
+    """What of a child's news its parent must not miss."""
+    return f"{generation} {status} {digest_of(request_ids)[-16:] if request_ids else ''}"

@@ -1,0 +1,182 @@
+import pytest
+
+from phaseline import Conflict, FlowFailed, Invalid, NotFound
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.core.flow.commands import Cancel
+from support.rig import child, human, phase, task
+from support.waiting import until
+
+GATED = phase("inner", "work", exitHumanActivityId="ok")
+
+
+async def child_of(rig, flow, place=0):
+    """Once it has started."""
+    found = rig.session.flow((await flow.state()).activities[place].child_flow_id)
+    await until(lambda: rig.engine.journal.store.flow(found.id))
+    return found
+
+
+async def test_a_childs_output_is_the_result_and_its_files_appear_under_the_home(rig):
+    @rig.skill
+    async def work(ctx):
+        await ctx.vfs.write("out", (await ctx.vfs.read_text(ctx.input["item"])).upper())
+        return await ctx.vfs.list("/inputs")
+
+    each = child("each", activities=[task("work")], forEach="['/inputs/a', '/inputs/b']")
+    flow = await rig.start(activities=[each], files={"a": "one", "b": "two"})
+    assert await flow.result() == [["/inputs/a"], ["/inputs/b"]]
+    assert [file.path for file in await flow.files("/agents")] == [f"/agents/each/{n}/agents/work/out" for n in (0, 1)]
+    assert await flow.read("/agents/each/1/agents/work/out") == b"TWO"
+
+
+async def test_a_grandchilds_request_surfaces_and_outlasts_a_restart(rig):
+    rig.echoes("work")
+    flow = await rig.start(activities=[child("outer", activities=[child("middle", GATED)])])
+    (request,) = (await flow.wait()).requests
+    flow = await rig.restart(flow)
+    state = await flow.state()
+    assert (state.paused_for, state.requests, state.activities[0].status) == ("answer", [request], "waiting")
+    assert [each async for each in rig.session.requests()] == [request]
+    await flow.respond("reject", comment="again")
+    assert (await flow.wait()).requests != [request]
+    await flow.respond("approve")
+    assert (await flow.wait()).output == "work"
+    assert [event.request async for event in flow.events() if event.request][0] == request  # noqa: RUF015
+
+
+async def test_p13_cancel_reaches_children_across_a_crash(rig):
+    rig.latched("work")
+    flow = await rig.start(activities=[child("sub", activities=[task("work")])])
+    inner = await child_of(rig, flow)
+    rig.engine.dispatcher.close()  # The order is stored, and the process dies before it is carried.
+    await rig.engine.streams.ask(flow.id, Cancel(), lambda *_: None)
+    assert (await inner.state()).status == "running"
+    flow = await rig.restart(flow)
+    assert ((await flow.wait()).status, (await rig.session.flow(inner.id).state()).status) == ("cancelled", "cancelled")
+
+
+async def test_cancelling_a_child_that_has_not_started_creates_it_cancelled(rig):
+    rig.echoes("work")
+    await rig.open()
+    rig.engine.dispatcher.close()
+    flow = await rig.start(activities=[child("sub", activities=[task("work")])])
+    await rig.engine.streams.ask(flow.id, Cancel(), lambda *_: None)
+    flow = await rig.restart(flow)
+    assert (await flow.wait()).status == (await (await child_of(rig, flow)).state()).status == "cancelled"
+    assert rig.counts() == {}
+
+
+async def test_p16_retry_adopts_a_child_that_went_on_after_its_parent_failed(rig):
+    @rig.skill
+    async def broken(ctx):
+        await until(lambda: rig.calls["first"])
+        return 1 / (ctx.attempt - 1)
+
+    rig.latched("first")
+    rig.echoes("second")
+    sub = child("sub", activities=[task("first"), task("second")])
+    flow = await rig.start(phase("one", "sub", "broken", parallel=True), activities=[sub])
+    inner = await child_of(rig, flow)
+
+    async def is_told():
+        return "flow_stopping" in [each.type for each in await inner.history()]
+
+    await until(is_told)
+    rig.latch("first").set()
+    assert ((await flow.wait()).status, rig.counts()) == ("failed", {"first": 1, "broken": 1})
+    await flow.retry()
+    assert ((await flow.wait()).status, rig.counts()) == ("completed", {"first": 1, "broken": 2, "second": 1})
+    assert (await child_of(rig, flow)).id == inner.id
+
+
+async def test_a_childs_failure_uses_the_parents_retries_and_keeps_what_it_completed(rig):
+    rig.echoes("first")
+    rig.skill(lambda ctx: 1 / 0, "second")
+    flow = await rig.start(
+        activities=[
+            child("sub", activities=[task("first"), task("second")], agentConfig={"retryCount": 1, "retryDelay": 0})
+        ]
+    )
+    with pytest.raises(FlowFailed, match='its child failed at "second": ZeroDivisionError'):
+        await flow.result()
+    assert rig.counts() == {"first": 1, "second": 2}
+
+
+async def test_a_child_times_out_and_a_pause_reaches_it(rig):
+    rig.latched("work")
+    flow = await rig.start(activities=[child("sub", activities=[task("work")], agentConfig={"timeout": "1m"})])
+    inner = await child_of(rig, flow)
+    await flow.pause()
+    assert (await inner.wait()).paused_for == "resume"
+    await flow.resume()
+    rig.clock.advance(60_000)
+    assert ((await flow.wait()).error.message, (await inner.state()).status) == (
+        "its child timed out after 60000 ms",
+        "cancelled",
+    )
+
+
+@pytest.mark.parametrize("finished", [False, True])
+async def test_once_work_in_a_child_does_not_run_again_when_the_parent_rolls_back_or_forks(rig, finished):
+    rig.echoes("work")
+    sub = child("sub", GATED, activities=[task("work", effect="ONCE")])
+    flow = await rig.start(phase("one", "sub"), activities=[sub])
+    await flow.wait()
+    if finished:
+        await flow.respond("approve")
+        await flow.result()
+    fork = await flow.fork()
+    await flow.rollback()
+    for each in (fork, flow):
+        assert "has started before" in (await each.wait()).requests[0].prompt
+    assert rig.counts() == {"work": 1}
+    await flow.respond("retry")
+    await until(lambda: rig.counts() == {"work": 2})
+
+
+@pytest.mark.parametrize("finished", [False, True])
+async def test_a_rollback_has_children_undo_their_work_in_its_turn(rig, finished):
+    undone = []
+    rig.echoes("before", "work")
+    rig.skill(lambda ctx: undone.append(ctx.activity_id), "undo")
+    sub = child("sub", GATED, activities=[task("work", compensate="undo", effect="ONCE")])
+    flow = await rig.start(phase("one", "before", "sub"), activities=[task("before", compensate="undo"), sub])
+    await flow.wait()
+    inner = await child_of(rig, flow, 1)
+    if finished:
+        await flow.respond("approve")
+        await flow.result()
+    for refused in (inner.rollback(), inner.cancel(compensate=True), inner.purge()):
+        with pytest.raises(Conflict, match="only through its parent"):
+            await refused
+    await flow.rollback()
+    assert ((await flow.wait()).requests[0].kind, undone) == ("confirm", ["work", "before"])
+    assert (await inner.state()).status == "cancelled"
+    second = await child_of(rig, flow, 1)
+    assert (await flow.cancel()).status == "cancelled"
+    await flow.purge()
+    for gone in (flow, inner, second):
+        with pytest.raises(NotFound):
+            await gone.state()
+
+
+async def test_p20_a_childs_definition_is_pinned_when_its_root_starts(rig):
+    rig.echoes("old", "new")
+    await (await rig.open()).submit({"definitionId": "sub", "activities": [task("old")]})
+    flow = await rig.start(activities=[human("ok"), child("call", definitionId="sub")])
+    await rig.session.submit({"definitionId": "sub", "activities": [task("new")]})
+    flow = await rig.restart(flow)
+    await flow.respond("approve")
+    assert await flow.result() == "old"
+
+
+async def test_what_a_descendant_lacks_is_refused_at_the_start_and_recursion_is_bounded(rig):
+    with pytest.raises(Invalid) as refusal:
+        await rig.start(activities=[child("a", definitionId="absent"), child("b", activities=[task("missing")])])
+    assert [fault.path for fault in refusal.value.errors] == ['activity "a"', 'activity "b", activity "missing"']
+    await rig.close()
+    rig.options["limits"] = Limits(max_child_depth=3)
+    assert (
+        "max_child_depth = 3"
+        in (await (await rig.start(activities=[child("again", definitionId="test")])).wait()).error.message
+    )
