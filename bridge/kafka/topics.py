@@ -88,7 +88,8 @@ class Topics:
 
 @contextlib.asynccontextmanager
 async def open_topics(config: KafkaConfig) -> AsyncIterator[Topics]:
-    async with started(AIOKafkaAdminClient(**config.client_options()), config) as admin:
+    options = config.client_options() | {"request_timeout_ms": 1000 * _READY_WITHIN_S}  # Creating one can be slow.
+    async with started(AIOKafkaAdminClient(**options), config) as admin:
         try:
             yield Topics(admin, config, len((await admin.describe_cluster())["brokers"]))
         except (KafkaError, TimeoutError) as error:

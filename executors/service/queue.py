@@ -7,11 +7,13 @@ comes to another worker, or is found lost by its flow's owner.
 import asyncio
 import contextlib
 import logging
+import sys
 import time
 from collections.abc import AsyncIterator
 from functools import partial
 
 import msgspec
+from yarl import URL
 
 from phaseline.bridge.kafka.clients import Sender
 from phaseline.bridge.kafka.config import MAX_RECORD_BYTES, KafkaConfig, KafkaTrouble
@@ -22,7 +24,9 @@ from phaseline.bridge.messages import Ack, BadMessage, Pointed, TaskMessage
 from phaseline.bridge.values import Json
 from phaseline.executors.service.jobs import Job
 from phaseline.executors.service.lines import Away, Exchanges
+from phaseline.executors.service.relay import RelayedBlobs
 from phaseline.executors.service.worker import Worker
+from phaseline.vfs.blobs import CHUNK_BYTES, BlobWriter
 
 logger = logging.getLogger("phaseline")
 
@@ -164,7 +168,18 @@ class _KafkaChannel:
             await self._send(message)
             return Ack(status=200)
         ack = await self._taker.exchanges.run(message, self._send)
-        return ack.model_copy(update={"body": await self._taker.follow(ack.body)})
+        body = await self._taker.follow(ack.body)
+        for url in body.pop("blobUrls", {}).values() if body else ():
+            if isinstance(self.job.blobs, RelayedBlobs):
+                await self._copy_blob(url)
+        return ack.model_copy(update={"body": body})
+
+    async def _copy_blob(self, url: str) -> None:
+        with BlobWriter(self.job.blobs, sys.maxsize, inline_bytes=-1) as writer:
+            async with self.job.transfer_line.request("GET", URL(url, encoded=True), raise_for_status=True) as response:
+                async for chunk in response.content.iter_chunked(CHUNK_BYTES):
+                    await asyncio.to_thread(writer.write, chunk)
+            await asyncio.to_thread(writer.store)
 
     async def _send(self, message: dict[str, Json]) -> None:
         taker, message = self._taker, message | {"worker": self._taker.live.runner}

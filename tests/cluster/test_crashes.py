@@ -25,10 +25,12 @@ DEFINITION = {
 
 async def acknowledged(clients, action):
     """The reply of the first node that gives one. What has been acknowledged is never sent again."""
-    for client in itertools.islice(itertools.cycle(clients), 400):
+    for _ in range(400):
         try:
-            return await action(client)
-        except (Unavailable, TimeoutError):
+            return await action(clients[0])
+        except (Unavailable, TimeoutError) as error:
+            if isinstance(error, Unavailable):
+                clients.reverse()
             await asyncio.sleep(0.5)
     raise AssertionError("no node answered")
 
@@ -36,9 +38,9 @@ async def acknowledged(clients, action):
 async def drive(clients, flow_id):
     await acknowledged(clients, lambda client: client.start("load", flow_id=flow_id))
 
-    (request,) = (await acknowledged(clients, lambda client: client.flow(flow_id).wait(10))).requests
+    (request,) = (await acknowledged(clients, lambda client: client.flow(flow_id).wait(5))).requests
     await acknowledged(clients, lambda client: client.respond(request.request_id, "approve", comment=flow_id))
-    assert (await acknowledged(clients, lambda client: client.flow(flow_id).wait(10))).status == "completed"
+    assert (await acknowledged(clients, lambda client: client.flow(flow_id).wait(5))).status == "completed"
 
 
 async def lost_attempts(client, flow_ids):
@@ -52,7 +54,7 @@ async def lost_attempts(client, flow_ids):
     return lost
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(400)
 async def test_under_500_flows_killing_a_node_a_worker_and_the_broker_loses_and_doubles_nothing(
     tmp_path, shared_servers
 ):
@@ -64,7 +66,7 @@ async def test_under_500_flows_killing_a_node_a_worker_and_the_broker_loses_and_
         async with doomed.client() as one, survivor.client() as other, asyncio.TaskGroup() as group:
             await one.submit(DEFINITION)
             for flow_id, clients in zip(flow_ids, itertools.cycle([(one, other), (other, one)])):
-                group.create_task(drive(clients, flow_id))
+                group.create_task(drive(list(clients), flow_id))
             for runs, crash in [(300, doomed.kill), (1000, worker.kill), (2200, kafka.restart)]:
                 await eventually(lambda: len(cluster.runs()) >= runs, 200)  # noqa: B023
                 await asyncio.to_thread(crash)

@@ -8,7 +8,10 @@ import pytest
 
 from phaseline import FlowFailed, Invalid
 from phaseline.executors.registry import load_skills
-from support.processes import Executor, Worker
+from phaseline.executors.service.queue import taking_tasks
+from phaseline.executors.service.worker import open_worker
+from phaseline.vfs.store import BlobStore
+from support.processes import Executor
 from support.rig import phase, task
 from support.waiting import until
 
@@ -32,13 +35,13 @@ def mode(where):
 
 
 @pytest.fixture
-def worker(where, rig, tmp_path):
-    with contextlib.ExitStack() as stack:
+async def worker(where, rig):
+    """It shares the test's process, since each test has a cluster of its own and a process is slow to start."""
+    async with contextlib.AsyncExitStack() as stack:
         if kafka := rig.options.get("kafka"):
-            store = ["--vfs", rig.options["vfs"]] if where == "queue-with-vfs" else []
-            arguments = [kafka.servers, kafka.topic_prefix, "work", "--skills", SKILLS, *store]
-            env = {"PHASELINE_KAFKA__PARTITIONS": "2", "TMPDIR": str(tmp_path)}
-            stack.enter_context(Worker(tmp_path, *arguments, env=env))
+            store = BlobStore(rig.options["vfs"]) if where == "queue-with-vfs" else None
+            worker = await stack.enter_async_context(open_worker(load_skills([SKILLS]), 256, store))
+            await stack.enter_async_context(taking_tasks(worker, kafka, "work", drain_s=0))
         yield
 
 

@@ -129,10 +129,15 @@ class Feed:
         if report.accepted:
             claim = Claim(token.attempt_id, report.worker or "", report.beats)
             return await engine.streams.ask(token.flow_id, claim, lambda flow, events: None)
-        body = await reception.serve(token, reception.desk_of(token), report)
-        return body and await self._queues.pointer_if_large(
-            await engine.streams.read(token.flow_id, lambda flow: flow), token, body
-        )
+        if not (body := await reception.serve(token, reception.desk_of(token), report)):
+            return body
+        flow = await engine.streams.read(token.flow_id, lambda flow: flow)
+        if report.call:  # The node that sent the task knows nothing of the files that this call has made.
+            made = [file for file in body.get("files", {}).values() if file and file.data is None]
+            body["blobUrls"] = {
+                file.digest: await self._queues.blob_url(flow, token, file.digest, file.size) for file in made
+            }
+        return await self._queues.pointer_if_large(flow, token, body)
 
     def _fetch(self, pointer: Json) -> bytes:
         try:

@@ -107,9 +107,13 @@ class Queues:
         if len(data) < MAX_RECORD_BYTES:
             return message
         digest = await asyncio.to_thread(self._blobs.patient().put, data)
-        public_url, grant = await asyncio.shield(self._public_url()), blob_grant(flow, digest, len(data))
-        url = f"{public_url}{token.path}/blobs/{digest}?grant={grant}"
+        url = await self.blob_url(flow, token, digest, len(data))
         return {"token": str(token), "pointer": {"digest": digest, "url": url}}
+
+    async def blob_url(self, flow: Flow, token: Token, digest: str, size: int) -> str:
+        """Where an attempt may fetch a blob that is in none of its flow's trees."""
+        public_url = await asyncio.shield(self._public_url())
+        return f"{public_url}{token.path}/blobs/{digest}?grant={blob_grant(flow, digest, size)}"
 
     async def _send(self, token: Token, standing: Standing, *, is_repeat: bool) -> None:
         activity = standing.activity
