@@ -73,6 +73,14 @@ async def get_history(call: Call[PageQuery]) -> web.Response:
     return reply(call.engine.flows.history(call["flowId"], call.query.cursor, call.query.limit))
 
 
+async def get_diff(call: Call[bodies.DiffQuery]) -> web.Response:
+    return reply(await call.engine.diffs.between(call["flowId"], call.query.from_seq, call.query.to_seq))
+
+
+async def get_lineage(call: Call[PageQuery]) -> web.Response:
+    return reply(await call.engine.lineage.search(call["flowId"], call.query.cursor, call.query.limit))
+
+
 async def list_files(call: Call[bodies.FilesQuery]) -> web.Response:
     query = call.query
     return reply(await call.engine.files.search(call["flowId"], query.under, query.at, query.cursor, query.limit))

@@ -80,6 +80,10 @@ ROUTES = [
           "Delete a finished flow's history for good", "", statuses={204: "Purged"}),
     Route("GET", f"{_FLOW}/history", endpoints.get_history, "getHistory",
           "List a flow's events as the journal stores them", Page[resources.HistoryEntry], PageQuery),
+    Route("GET", f"{_FLOW}/diff", endpoints.get_diff, "getDiff",
+          "Compare files and variables at two points of a flow", resources.Diff, bodies.DiffQuery),
+    Route("GET", f"{_FLOW}/lineage", endpoints.get_lineage, "getLineage",
+          "List what each execution read and wrote", Page[resources.LineageEntry], PageQuery),
 
     Route("GET", f"{_FLOW}/events", sse.follow_flow, "followFlow",
           "Follow a flow from its first event", EVENT_STREAM,

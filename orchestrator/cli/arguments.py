@@ -38,6 +38,19 @@ def parse_input(text: str | None) -> dict[str, Any] | None:
     return value
 
 
+def parse_assignments(pairs: Sequence[str] | None, flag: str) -> dict[str, Any]:
+    """From `NAME=JSON` pairs, each value by its name."""
+    values: dict[str, Any] = {}
+    for pair in pairs or ():
+        name, _, text = pair.partition("=")
+        if not (name and text):
+            raise WrongUsage(f"{flag}: expected NAME=JSON, such as limit=3, but found {pair!r}")
+        if name in values:
+            raise WrongUsage(f"{flag}: {name} is given twice")
+        values[name] = parse_json(text, f"{flag} {name}")
+    return values
+
+
 def existing_files(paths: Sequence[Path] | None, flag: str) -> list[Path]:
     for path in paths or ():
         if not path.is_file():
@@ -58,7 +71,7 @@ def read_texts(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
             # Only UTF-8 arrives as the same bytes.
             texts[path] = existing_files([Path(local)], flag)[0].read_bytes().decode()
         except UnicodeDecodeError:
-            raise WrongUsage(f"{flag}: {local} is not UTF-8 text, and an answer can carry no other file") from None
+            raise WrongUsage(f"{flag}: {local} is not UTF-8 text, and no other file can be sent this way") from None
     return texts
 
 

@@ -10,6 +10,7 @@ from phaseline.orchestrator.cli.progress import Progress
 from phaseline.orchestrator.cli.prompts import Prompts
 from phaseline.orchestrator.cli.questions import Questions
 from phaseline.orchestrator.client.flow import Flow
+from phaseline.orchestrator.client.session import Session
 from phaseline.orchestrator.core.errors import Conflict, Invalid
 from phaseline.orchestrator.core.resources import FlowState, Request
 
@@ -21,7 +22,10 @@ _QUIET_S = 0.05
 class Conductor:
     """`questions` is None where there is nobody to ask."""
 
-    def __init__(self, flow: Flow, progress: Progress, questions: Questions | None, *, yes: bool) -> None:
+    def __init__(
+        self, session: Session, flow: Flow, progress: Progress, questions: Questions | None, *, yes: bool
+    ) -> None:
+        self._session = session
         self._flow = flow
         self._progress = progress
         self._questions = questions
@@ -76,18 +80,36 @@ class Conductor:
             if self._yes and request.kind == "confirm":
                 with suppress(Conflict):  # It has just expired or been withdrawn.
                     await self._flow.respond("approve", request=request)
+                await self._hearing(request)
                 return True
         if state.requests and self._questions:
             with self._progress.held():
                 await self._ask(self._questions, state.requests[0], state.seq)
             return True
+        return await self._advance(state)
+
+    async def _advance(self, state: FlowState) -> bool:
+        """Let a held phase go, the flow's own or a descendant's, and say whether anything moves."""
         if state.paused_for == "advance" and (self._yes or await self._may_advance()):
-            await self._flow.advance()
+            await self._session.flow(state.flow_id).advance()
             return True
+        for activity in state.activities if state.paused_for == "child" else ():
+            if activity.status == "waiting" and activity.child_flow_id:
+                child = await self._session.flow(activity.child_flow_id).state()
+                if child.status != "paused" or child.requests:  # Its parent is about to hear.
+                    await asyncio.sleep(_QUIET_S)
+                    return True
+                if await self._advance(child):
+                    return True
         return False
 
+    async def _hearing(self, request: Request) -> None:
+        """Returns once the flow knows that a request is closed. No event tells when it hears that of a child's."""
+        while any(each.request_id == request.request_id for each in (await self._flow.state()).requests):  # noqa: ASYNC110
+            await asyncio.sleep(_QUIET_S)
+
     async def _ask(self, questions: Questions, request: Request, seq: int) -> None:
-        prompts = Prompts(self._flow, questions)
+        prompts = Prompts(self._session.flow(request.flow_id), questions)
         prompts.present(request)
         while answer := await _first(prompts.answer(request), self._closing(request, seq)):
             try:
@@ -96,6 +118,7 @@ class Conductor:
                 questions.refuse(refusal)
             else:
                 questions.screen.line()
+                await self._hearing(request)
                 return
         expired = request.expires_at and request.expires_at <= datetime.now(UTC)
         questions.refuse("The request has expired." if expired else "The request was withdrawn.")
@@ -108,6 +131,9 @@ class Conductor:
 
     async def _closing(self, request: Request, seq: int) -> None:
         """Returns once the request, which was open at `seq`, is not."""
+        if request.flow_id != self._flow.id:
+            await self._hearing(request)
+            return
         async for event in self._flow.events(seq):
             if event.seq and all(each.request_id != request.request_id for each in (await self._flow.state()).requests):
                 return

@@ -71,13 +71,14 @@ class LocalRun:
             session = EngineSession(engine)
             stored = await session.submit(self._compiled.source)
             flow = await session.start(stored.definition_id, flow_input, files=files, flow_id=flow_id)
-            return await self._see_through(flow, 0)
+            return await self._see_through(session, flow, 0)
 
     async def _resume(self, flow_id: str) -> FlowState:
         await self._check_resumable(flow_id)
         async with self._engine_for(flow_id) as engine:
             known_seq = engine.journal.store.last_seq(flow_id)
-            flow = EngineSession(engine).flow(flow_id)
+            session = EngineSession(engine)
+            flow = session.flow(flow_id)
             state = await flow.state()
             if state.status == "failed":
                 state = await flow.retry()
@@ -85,7 +86,7 @@ class LocalRun:
                 await flow.resume()
             # A flow that had ended for good has nothing new to show, so it is shown whole.
             had_ended = state.status in ("completed", "cancelled") and state.seq == known_seq
-            return await self._see_through(flow, 0 if had_ended else known_seq)
+            return await self._see_through(session, flow, 0 if had_ended else known_seq)
 
     @asynccontextmanager
     async def _engine_for(self, flow_id: str) -> AsyncIterator[Engine]:
@@ -120,10 +121,10 @@ class LocalRun:
             note = f"{self.file.path} has changed. This flow keeps the definition that it started with."
             self.screen.line((note, "yellow"))
 
-    async def _see_through(self, flow: Flow, known_seq: int) -> FlowState:
+    async def _see_through(self, session: EngineSession, flow: Flow, known_seq: int) -> FlowState:
         self.flow_id = flow.id
         with Progress(self.screen, known_seq, tracebacks=self.tracebacks) as progress:
-            state = await Conductor(flow, progress, self._questions(), yes=self.yes).conduct()
+            state = await Conductor(session, flow, progress, self._questions(), yes=self.yes).conduct()
         if state.status == "paused":
             show_what_waits(self.screen, state)
         if self.out:

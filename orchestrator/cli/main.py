@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from phaseline.orchestrator.cli.commands import authoring, inspecting, running, steering
+from phaseline.orchestrator.cli.commands import authoring, inspecting, rewinding, running, steering, tracing
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [
@@ -21,7 +21,9 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         steering.submit,
         steering.start,
         steering.respond,
-        steering.rollback,
+        steering.signal,
+        rewinding.rollback,
+        rewinding.fork,
         steering.pause,
         steering.resume,
         steering.advance,
@@ -37,6 +39,8 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         inspecting.services,
         inspecting.files,
         inspecting.history,
+        tracing.diff,
+        tracing.lineage,
     ],
 }
 

@@ -3,6 +3,7 @@
 What has happened is printed once and scrolls away. On a terminal, what is still running is redrawn below it.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from phaseline.orchestrator.cli.text import counted, duration, one_line
 from phaseline.orchestrator.core.resources import Event, FlowError
 
 _MAX_LIVE_ROWS = 8
+_ENDINGS = ("completed", "reused", "skipped", "failed", "cancelled")
 
 # For each kind of line: its mark, the mark in ASCII, and their style.
 _MARKS = {
@@ -37,10 +39,22 @@ class _Running:
 
 
 @dataclass
+class _Items:
+    total: int
+    statuses: dict[int, str] = field(default_factory=dict)
+    """Of those that have ended."""
+
+    def summary(self) -> str:
+        counts = Counter(self.statuses.values())
+        others = (f"{count:,} {status}" for status, count in counts.items() if status != "completed")
+        return ", ".join([counted(self.total, "item"), *others])
+
+
+@dataclass
 class _Plan:
     phase_names: dict[str, str] = field(default_factory=dict)
     activity_names: dict[str, str] = field(default_factory=dict)
-    humans: set[str] = field(default_factory=set)
+    types: dict[str, str] = field(default_factory=dict)
 
 
 class Progress:
@@ -53,6 +67,8 @@ class Progress:
         self._is_known = False
         self._plan = _Plan()
         self._running: dict[tuple[str, int | None], _Running] = {}
+        self._items: dict[str, _Items] = {}
+        self._compensating: set[str] = set()
         self._heading_due: str | None = None
         self._tracebacks: set[str] = set()
         self._held: list[Event] | None = None
@@ -105,24 +121,30 @@ class Progress:
             case "phase_summary":
                 self._on_summary(event)
             case "phase_rolled_back":
+                self._compensating.clear()
                 feedback = f": {event.feedback}" if event.feedback else ""
                 self._line("back", f"Rolled back to {self._phase_name(event.to_phase_id)}{feedback}")
             case "flow_complete":
                 self._on_complete(event)
 
     def _on_plan(self, event: Event) -> None:
-        activities = event.activities or []
+        activities, is_upgrade = event.activities or [], bool(self._plan.types)
         self._plan = _Plan(
             {each["phaseId"]: one_line(each["displayName"]) for each in event.phases or []},
             {each["activityId"]: one_line(each["displayName"]) for each in activities},
-            {each["activityId"] for each in activities if each["type"] == "HUMAN"},
+            {each["activityId"]: each["type"] for each in activities},
         )
-        self._screen.line((one_line(event.display_name or ""), "bold"), (f"  flow {event.flow_id}", "dim"))
+        if is_upgrade:
+            self._line("again", f"Moves to version {event.version}")
+        else:
+            self._screen.line((one_line(event.display_name or ""), "bold"), (f"  flow {event.flow_id}", "dim"))
 
     def _on_step(self, event: Event) -> None:
         key = (event.activity_id or "", event.index)
-        name = self._activity_name(*key)
-        if event.status == "progress":
+        name = self._activity_name(*key) + " (compensation)" * bool(event.compensation)
+        if event.index is not None:
+            self._on_item(event, name, event.index)
+        elif event.status == "progress":
             data = " ".join(f"{field}={as_text(value)}" for field, value in (event.data or {}).items())
             note = one_line(f"{event.message or ''} {data}".strip())
             if key in self._running:
@@ -132,15 +154,40 @@ class Progress:
             self._line("said", (f"{name}: ", "dim"), event.message)
         elif event.status == "running":
             self._running[key] = _Running(event.time)
-            self._piped_line(f"{name} started{_attempt(event)}")
+            details, child_id = _attempt(event), (event.data or {}).get("childFlowId")
+            if (total := (event.data or {}).get("items")) is not None:
+                self._items[key[0]] = _Items(total)
+                details = f", {counted(total, 'item')}"
+            self._piped_line(f"{name} started{details}" + (f" as flow {child_id}" if child_id else ""))
         else:
             ran = self._running.pop(key, None)
-            self._on_outcome(event, name, f" in {_between(ran.since, event.time)}" if ran else "")
+            took = f" in {_between(ran.since, event.time)}" if ran else ""
+            items = None if event.compensation else self._items.get(key[0])
+            self._on_outcome(event, name, took + (f" ({items.summary()})" if items else ""))
+
+    def _on_item(self, event: Event, name: str, index: int) -> None:
+        """Items are counted. Only one that has a fault, a question or something to say gets a line."""
+        activity_id = event.activity_id or ""
+        if event.compensation and activity_id not in self._compensating:
+            self._compensating.add(activity_id)
+            self._line("back", self._activity_name(activity_id), (" compensates its items", "dim"))
+        elif not event.compensation and (items := self._items.get(activity_id)):
+            if event.status in _ENDINGS:
+                items.statuses[index] = event.status
+            else:
+                items.statuses.pop(index, None)
+            running = self._running.setdefault((activity_id, None), _Running(event.time))
+            running.note = f"{len(items.statuses):,} of {counted(items.total, 'item')}"
+        if event.error or event.request:
+            self._on_outcome(event, name, "")
+        elif event.status == "running" and event.message is not None:
+            self._line("said", (f"{name}: ", "dim"), event.message)
 
     def _on_outcome(self, event: Event, name: str, took: str) -> None:
         cause = f": {event.error.message}" if event.error else ""
+        kind = None if event.compensation else self._plan.types.get(event.activity_id or "")
         match event.status:
-            case "completed" if event.activity_id in self._plan.humans:
+            case "completed" if kind == "HUMAN":
                 self._line("other", name, (" decided", "dim"))  # The event does not say whether it was approved.
             case "completed" | "reused":
                 self._line("done", name, (f" {event.status}{took}{_attempt(event)}", "dim"))
@@ -151,6 +198,10 @@ class Progress:
                 delay = _between(event.time, datetime.fromisoformat(event.data["retryAt"]))
                 self._line("again", name, (f" attempt {event.attempt} failed, retrying in {delay}", "yellow"), cause)
                 self._traceback(event.error)
+            case "waiting" if kind == "WAIT" and event.message:
+                self._line("other", name, (f" is {event.message}", "yellow"))
+            case "waiting" if event.request and event.request.flow_id != event.flow_id:
+                self._line("waits", name, (f" waits for a person, in flow {event.request.flow_id}", "dim"))
             case "waiting" if event.request is None:
                 self._line(
                     "other", name, (" waits for its service", "yellow"), f": {event.message}" if event.message else ""

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from phaseline.orchestrator.cli.outline import show_value
 from phaseline.orchestrator.cli.screen import Part, Screen, status_part
-from phaseline.orchestrator.cli.text import command_line, one_line
+from phaseline.orchestrator.cli.text import command_line, counted, one_line
 from phaseline.orchestrator.core.resources import ActivityState, AnswerOutcome, FlowState, Request, ServiceState
 
-_WAITS_FOR = {"answer": "an answer", "advance": "`advance`", "resume": "`resume`"}
+_WAITS_FOR = {"answer": "an answer", "advance": "`advance`", "resume": "`resume`", "child": "a child"}
 
 
 def local_time(time: datetime) -> str:
@@ -24,6 +24,9 @@ def show_status(screen: Screen, state: FlowState) -> None:
 def show_flow(screen: Screen, state: FlowState, respond_flags: list[str]) -> None:
     show_status(screen, state)
     screen.line((f"{state.definition_id} version {state.version}, started {local_time(state.created_at)}", "dim"))
+    for relation, other_id in (("A child of", state.parent_flow_id), ("Forked from", state.forked_from)):
+        if other_id:
+            screen.line((f"{relation} flow {other_id}", "dim"))
     screen.line()
     rows: dict[str | None, list[list[Part]]] = {
         phase.phase_id: [
@@ -36,6 +39,8 @@ def show_flow(screen: Screen, state: FlowState, respond_flags: list[str]) -> Non
     screen.table([], [row for group in rows.values() for row in group])
     for request in state.requests:
         screen.line()
+        if request.flow_id != state.flow_id:
+            screen.line((f"From the child flow {request.flow_id}", "dim"))
         show_request(screen, request)
         show_how_to_respond(screen, request, respond_flags)
     if state.output is not None:
@@ -51,6 +56,16 @@ def show_flow(screen: Screen, state: FlowState, respond_flags: list[str]) -> Non
 def _activity_row(activity: ActivityState) -> list[Part]:
     notes = [f"attempt {activity.attempt}"] if activity.attempt > 1 else []
     notes += [f"attempt {late.attempt} reported late (history, seq {late.seq})" for late in activity.late_results]
+    if items := activity.items:
+        stages = {
+            "completed": items.completed,
+            "reused": items.reused,
+            "skipped": items.skipped,
+            "failed": items.failed,
+        }
+        notes.append(", ".join([counted(items.total, "item"), *(f"{n:,} {stage}" for stage, n in stages.items() if n)]))
+    if activity.child_flow_id:
+        notes.append(f"child flow {activity.child_flow_id}")
     if activity.status == "waiting" and activity.waiting_for:
         notes.append(activity.waiting_for)
     elif activity.error and activity.status != "completed":
@@ -127,3 +142,11 @@ def show_what_waits(screen: Screen, state: FlowState) -> None:
         screen.line((f"{request.activity_id or request.phase_id} ({request.kind}): ", "cyan"), request.prompt, indent=2)
     if state.paused_for == "advance":
         screen.line(f"{one_line(state.current_phase or '')} is done, and held until it is advanced", indent=2)
+    if state.paused_for == "child":
+        for activity in state.activities:
+            if activity.status == "waiting" and activity.child_flow_id:
+                screen.line(
+                    (f"{activity.activity_id}: ", "cyan"), f"its child {activity.child_flow_id} is paused", indent=2
+                )
+            elif activity.status == "running" and activity.items:
+                screen.line((f"{activity.activity_id}: ", "cyan"), "the child of an item is paused", indent=2)

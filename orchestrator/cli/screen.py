@@ -7,6 +7,7 @@ from typing import TextIO, TypeAlias
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from phaseline.orchestrator.cli.text import one_line, printable
@@ -63,6 +64,13 @@ class Screen:
     def verbatim(self, text: str, *, indent: int = 0, style: str = "") -> None:
         """For tracebacks and commands, which must survive being copied."""
         self.line((text.rstrip("\n"), style), indent=indent, hang=0, wrap=False)
+
+    def exact(self, line: str, *, style: str = "") -> None:
+        """One line of a patch. A pipe gets its tabs and final spaces as they are."""
+        if self.is_terminal:
+            self.console.print(styled((line, style)), soft_wrap=True)
+        else:
+            self.console.print(Segments([Segment(printable(line) + "\n")]), soft_wrap=True, end="")
 
     def ask(self, label: str) -> None:
         self.console.print(styled("  ", (f"{one_line(label)} ", "bold")), end="", soft_wrap=True)

@@ -13,7 +13,7 @@ from phaseline.bridge.values import Json
 from phaseline.executors.registry import BadSkills, Source, load_skills
 from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend
 from phaseline.orchestrator.client.session import Session, StrPath
-from phaseline.orchestrator.core.bodies import FlowsQuery
+from phaseline.orchestrator.core.bodies import DiffQuery, FlowsQuery
 from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
 from phaseline.vfs.blobs import CHUNK_BYTES
@@ -128,6 +128,13 @@ class EngineBackend:
 
     async def history(self, flow_id: str, cursor: str | None) -> Json:
         return (await self._current()).flows.history(flow_id, cursor, PAGE_ITEMS)
+
+    async def diff(self, flow_id: str, query: dict[str, Json]) -> Json:
+        span = DiffQuery.parse(query, "the query")
+        return await (await self._current()).diffs.between(flow_id, span.from_seq, span.to_seq)
+
+    async def lineage(self, flow_id: str, cursor: str | None) -> Json:
+        return await (await self._current()).lineage.search(flow_id, cursor, PAGE_ITEMS)
 
     async def files(self, flow_id: str, under: str, at: int | None, cursor: str | None) -> Json:
         return await (await self._current()).files.search(flow_id, under, at, cursor, PAGE_ITEMS)

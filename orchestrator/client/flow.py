@@ -11,10 +11,12 @@ from typing import Any, TypedDict, Unpack
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.core.errors import Conflict, FlowFailed, NotFound
 from phaseline.orchestrator.core.resources import (
+    Diff,
     Event,
     FileInfo,
     FlowState,
     HistoryEntry,
+    LineageEntry,
     Receipt,
     Request,
     RollbackPreview,
@@ -74,6 +76,14 @@ class Flow:
     async def history(self) -> list[HistoryEntry]:
         """The flow's events as the journal stores them."""
         return [entry async for entry in all_items(HistoryEntry, partial(self._backend.history, self.id))]
+
+    async def diff(self, from_seq: int = 1, to_seq: int | None = None) -> Diff:
+        """How files and variables differ between just after two events: by default the flow's start, and now."""
+        return as_model(Diff, await self._backend.diff(self.id, given(**{"from": from_seq, "to": to_seq})))
+
+    async def lineage(self) -> list[LineageEntry]:
+        """What each execution that completed or was reused read and wrote, oldest first, undone ones too."""
+        return [entry async for entry in all_items(LineageEntry, partial(self._backend.lineage, self.id))]
 
     async def respond(
         self,

@@ -138,6 +138,12 @@ class _HttpBackend:
     async def history(self, flow_id: str, cursor: str | None) -> Json:
         return await self._page(["flows", flow_id, "history"], cursor)
 
+    async def diff(self, flow_id: str, query: dict[str, Json]) -> Json:
+        return await self._call("GET", ["flows", flow_id, "diff"], query)
+
+    async def lineage(self, flow_id: str, cursor: str | None) -> Json:
+        return await self._page(["flows", flow_id, "lineage"], cursor)
+
     async def files(self, flow_id: str, under: str, at: int | None, cursor: str | None) -> Json:
         return await self._page(["flows", flow_id, "files"], cursor, under=under, at=at)
 

@@ -170,6 +170,11 @@ class FilesQuery(PageQuery, FileQuery):
     under: str = Field("/", description="Only this file, or those below this folder")
 
 
+class DiffQuery(Query):
+    from_seq: Seq = Field(1, alias="from", description="Just after the event with this `seq`")
+    to_seq: Seq | None = Field(None, alias="to", description="Default: now")
+
+
 class RequestsQuery(PageQuery):
     status: RequestStatus = "open"
     flow_id: str | None = None

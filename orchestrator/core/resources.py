@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 FlowStatus = Literal["running", "paused", "completed", "failed", "cancelled"]
 RequestStatus = Literal["open", "answered", "expired", "withdrawn"]
+Change = Literal["added", "changed", "deleted"]
 
 
 class Resource(BaseModel):
@@ -146,6 +147,54 @@ class FileInfo(Resource):
     activity_id: str | None = Field(description="What wrote it; null for an input")
     executable: bool = False
     link: str | None = None
+
+
+class FileContent(Resource):
+    size: int
+    digest: str
+
+
+class FileChange(Resource):
+    path: str
+    change: Change
+    before: FileContent | None
+    after: FileContent | None
+    patch: str | None = Field(description="A unified diff; null if the file is binary or too large")
+
+
+class VariableChange(Resource):
+    name: str
+    change: Change
+    before: Any
+    after: Any
+
+
+class Diff(Resource):
+    from_seq: int = Field(alias="from")
+    to_seq: int = Field(alias="to")
+    files: list[FileChange]
+    vars: list[VariableChange]
+
+
+class ExecutionReads(Resource):
+    files: list[str] = Field(description="One that ends in / is a whole folder, read by ctx.workdir")
+    listings: list[str]
+    vars: list[str]
+    all_vars: bool = Field(description="It went through all the variables")
+
+
+class LineageEntry(ExecutionName):
+    """An execution that completed or was reused."""
+
+    seq: int
+    phase_id: str | None
+    status: Literal["completed", "reused"]
+    compensation: bool
+    rolled_back: bool
+    read: ExecutionReads
+    wrote: list[str]
+    deleted: list[str]
+    rerun_because: str | None = Field(description="Why it was not reused")
 
 
 class Event(Resource):

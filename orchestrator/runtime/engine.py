@@ -34,11 +34,13 @@ from phaseline.orchestrator.runtime.clock import Clock, WallClock
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.couriers import Couriers
 from phaseline.orchestrator.runtime.definitions import Definitions
+from phaseline.orchestrator.runtime.diffs import Diffs
 from phaseline.orchestrator.runtime.dispatcher import Dispatcher, Membership
 from phaseline.orchestrator.runtime.files import PublishedFiles
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.inbox import Inbox
 from phaseline.orchestrator.runtime.intake import Intake
+from phaseline.orchestrator.runtime.lineage import Lineage
 from phaseline.orchestrator.runtime.local import LocalAttempts
 from phaseline.orchestrator.runtime.schedules import Schedules
 from phaseline.orchestrator.runtime.steering import Steering
@@ -98,6 +100,8 @@ class Engine:
         )
         self.inbox = Inbox(self.streams, store, self.intake, self._couriers)
         self.files = PublishedFiles(self.flows, blobs)
+        self.diffs = Diffs(self.flows, blobs)
+        self.lineage = Lineage(self.flows, store)
         self._blobs = blobs
         runner = Runner(isolate=options.isolate_skills)
         self.local = LocalAttempts(

@@ -22,6 +22,10 @@ Kafka = Annotated[
 PublicUrl = Annotated[
     str | None, Option("--public-url", metavar="URL", help="Where executors call back. Default: where it listens")
 ]
+Redo = Annotated[
+    list[str] | None, Option("--redo", metavar="ID", help="With --reuse, an activity that must run again. Repeatable.")
+]
+Reuse = Annotated[bool, Option("--reuse", help="Keep the results of work that the change does not touch.")]
 Services = Annotated[
     list[str] | None,
     Option("--service", metavar="NAME=URL", help="A service. Repeatable; the same name again adds an endpoint."),

@@ -110,7 +110,8 @@ def watch(
                 if screen.has_lost_its_reader:
                     raise typer.Exit(Exit.FAILED)
                 # A gate's request comes twice: with its step, and with the pause of its phase.
-                request = event.request if event.request and event.request.activity_id == event.activity_id else None
+                is_repeat = event.type == "phase_paused" and event.request and event.request.activity_id is not None
+                request = None if is_repeat else event.request
                 if request and (request.request_id in open_ids or (event.seq or 0) > first.seq):
                     screen.line(request.prompt, indent=4, hang=0)
                     show_how_to_respond(screen, request, _url_flag(url), indent=4)

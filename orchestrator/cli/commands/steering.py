@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json, read_texts
-from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Url
+from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Redo, Reuse, Url
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
 from phaseline.orchestrator.cli.text import one_line, print_json
 from phaseline.orchestrator.core.errors import NotFound, did_you_mean
@@ -78,14 +78,18 @@ def respond(
     ] = None,
     comment: Annotated[str | None, Option(metavar="TEXT", help="On a rejection, the feedback for the redo.")] = None,
     rollback_to: Annotated[str | None, Option(metavar="PHASE", help="Where a rejection goes back to.")] = None,
+    reuse: Reuse = False,
+    redo: Redo = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer a request, or all the escalations of a service."""
     if len(words) != (2 if service is None else 1):
         raise WrongUsage("expected either REQUEST DECISION, or --service NAME DECISION")
-    if service is not None and (files or rollback_to):
-        raise WrongUsage("--file and --rollback-to are for one request, so they do not go with --service")
+    if service is not None and (files or rollback_to or reuse or redo):
+        raise WrongUsage(
+            "--file, --rollback-to, --reuse and --redo are for one request, so they do not go with --service"
+        )
     parsed, texts = None if value is None else parse_json(value, "--value"), read_texts(files, "--file")
     if service is not None:
         raise typer.Exit(_respond_to_service(service, words[0], parsed, comment, url, as_json))
@@ -96,7 +100,14 @@ def respond(
     receipt = on_server(
         url,
         lambda client: client.respond(
-            request_id, decision, value=parsed, comment=comment, rollback_to=rollback_to, files=texts or None
+            request_id,
+            decision,
+            value=parsed,
+            comment=comment,
+            rollback_to=rollback_to,
+            reuse=reuse or None,
+            redo=redo or None,
+            files=texts or None,
         ),
     )
     if as_json:
@@ -127,40 +138,47 @@ def _respond_to_service(
     return Exit.FAILED if any(each.problem for each in outcomes) else Exit.DONE
 
 
-def rollback(
+def signal(
     flow_id: FlowId,
-    phase: Annotated[str | None, Argument(metavar="PHASE", help="By default, the current phase.")] = None,
-    feedback: Annotated[str | None, Option(metavar="TEXT", help="For the activities that run again.")] = None,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal that a WAIT names.")],
+    body: Annotated[str | None, Argument(metavar="JSON", help="The result of that WAIT: JSON, or @file.")] = None,
+    key: Annotated[str | None, Option("--key", metavar="KEY", help="Makes the command safe to repeat.")] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Restore files and variables to a phase's start, and run it again."""
-    _act(flow_id, url, as_json, lambda flow: flow.rollback(phase, feedback=feedback))
+    """Send a signal to a flow."""
+    parsed = None if body is None else parse_json(body, "the signal's body")
+    act(flow_id, url, as_json, lambda flow: flow.signal(name, parsed, idempotency_key=key))
 
 
 def pause(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
     """Start nothing new in a flow until `resume`."""
-    _act(flow_id, url, as_json, lambda flow: flow.pause())
+    act(flow_id, url, as_json, lambda flow: flow.pause())
 
 
 def resume(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
     """Lift a `pause`."""
-    _act(flow_id, url, as_json, lambda flow: flow.resume())
+    act(flow_id, url, as_json, lambda flow: flow.resume())
 
 
 def advance(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
     """Let a flow leave a phase that has autoAdvance false."""
-    _act(flow_id, url, as_json, lambda flow: flow.advance())
+    act(flow_id, url, as_json, lambda flow: flow.advance())
 
 
 def retry(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
     """Go on with a failed flow at what failed."""
-    _act(flow_id, url, as_json, lambda flow: flow.retry())
+    act(flow_id, url, as_json, lambda flow: flow.retry())
 
 
-def cancel(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
+def cancel(
+    flow_id: FlowId,
+    compensate: Annotated[bool, Option("--compensate", help="Undo its work too, even if it has finished.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
     """End a flow for good."""
-    _act(flow_id, url, as_json, lambda flow: flow.cancel())
+    act(flow_id, url, as_json, lambda flow: flow.cancel(compensate=compensate))
 
 
 def purge(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
@@ -174,7 +192,7 @@ def purge(flow_id: FlowId, url: Url = None, as_json: AsJson = False) -> None:
         print(one_line(f"Purged flow {flow_id}"))
 
 
-def _act(flow_id: str, url: str | None, as_json: bool, action: Callable[["Flow"], Awaitable["FlowState"]]) -> None:
+def act(flow_id: str, url: str | None, as_json: bool, action: Callable[["Flow"], Awaitable["FlowState"]]) -> None:
     from phaseline.orchestrator.cli.remote import on_server, print_resource
     from phaseline.orchestrator.cli.reports import show_status
     from phaseline.orchestrator.cli.screen import Screen
