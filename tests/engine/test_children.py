@@ -180,3 +180,17 @@ async def test_what_a_descendant_lacks_is_refused_at_the_start_and_recursion_is_
         "max_child_depth = 3"
         in (await (await rig.start(activities=[child("again", definitionId="test")])).wait()).error.message
     )
+
+
+async def test_undoing_a_later_child_does_not_forget_an_earlier_childs_once_work(rig):
+    rig.echoes("work")
+    sub = child("sub", activities=[human("ok"), task("work", effect="ONCE")])
+    flow = await rig.start(phase("one", "sub"), activities=[sub])
+    await flow.wait()
+    await flow.respond("approve")
+    await flow.result()
+    for _ in range(2):
+        await flow.rollback()
+        assert "has started before" in (await flow.wait()).requests[0].prompt
+        await flow.respond("retry")
+        assert (await flow.wait()).requests[0].kind == "confirm"

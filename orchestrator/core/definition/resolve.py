@@ -98,6 +98,11 @@ def _activity(member: Member, group: Group, after: list[str], names: Names) -> p
     if not is_written(config, "for_each"):
         for name in ("max_concurrency", "max_failures"):
             names.findings.needless(config, path, name, 'without "forEach"')
+    elif member is group.gate and group.id != plan.NO_PHASE:
+        names.findings.add(
+            (*path, "forEach"),
+            f'"{member.id}" is the gate, which opens once; ask about each item in an activity before the gate',
+        )
     for name, source in (config.input or {}).items():
         names.expression(source, (*path, "input", name))
     return plan.Activity(

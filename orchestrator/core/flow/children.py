@@ -98,6 +98,7 @@ def direction(flow: Flow, key: str) -> tuple[str, commands.Direct]:
         _named_files(flow.tree(execution.snapshot_seq), given),
         flow.pins,
         _ancestry(flow),
+        feedback=list(flow.feedback.get(execution.activity_id, ())),
     )
     return child.child_id, commands.Direct(child.order, birth)
 

@@ -85,6 +85,8 @@ def cancel(flow: Flow, command: commands.Cancel, now_ms: int) -> list[Event]:
         if flow.ending == "cancelled" and flow.intact_before_seq is not None and not flow.undoable:
             return []
         stopping = events.FlowStopping("cancelled", compensate=True)
+    if flow.held:  # Cancelling lifts the hold, so that nothing is left waiting for a `resume`.
+        return [stopping, *children.pass_hold_on(flow, held=False)]
     return [] if is_cancelling and flow.stopping and flow.stopping.compensate == stopping.compensate else [stopping]
 
 

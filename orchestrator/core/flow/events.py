@@ -45,6 +45,8 @@ class FlowPlanned(Event, frozen=True, tag="flow_planned"):
     """The definitions of all its descendants, by id."""
     ancestry: Ancestry | None = None
     source: Source | None = None
+    feedback: list[str] = []
+    """For a child, that of its FLOW activity."""
 
 
 class VisitInherited(Event, frozen=True, tag="visit_inherited"):
@@ -68,6 +70,7 @@ class MemoryInherited(Event, frozen=True, tag="memory_inherited"):
     rejected: list[str]
     signals: dict[str, list[Json]]
     signal_keys: list[str]
+    offered_feedback: dict[str, list[str]] = {}
 
 
 class FlowStarted(Event, frozen=True, tag="flow_started"):

@@ -48,6 +48,7 @@ def bequest(flow: Flow, detour: Detour, salt: str) -> commands.Inherit:
         list(flow.rejected),
         {name: list(bodies) for name, bodies in flow.signals.items()},
         list(flow.signal_keys),
+        {activity_id: list(comments) for activity_id, comments in flow.offered_feedback.items()},
     )
     return commands.Inherit(flow.id, [planned, events.FlowStarted(), *visits, memory, events.RollbackBegan(detour)])
 

@@ -24,6 +24,8 @@ def obey(flow: Flow, command: commands.Direct, now_ms: int) -> list[Event]:
     if flow.order is None or order.generation <= flow.order.generation:
         return []
     effects = _effects_of(flow, order, flow.order)
+    if order.held and order.verb == "undo" and effects:  # Stopping lifts a hold, but the parent's still stands.
+        return [obeyed, *effects, *control.hold(flow, now_ms)]
     if order.held != flow.order.held and order.held != flow.held and not flow.ending:
         effects = [*(control.hold(flow, now_ms) if order.held else control.release(flow)), *effects]
     return [obeyed, *effects]

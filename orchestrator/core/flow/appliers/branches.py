@@ -99,6 +99,7 @@ def _memory_inherited(flow: Flow, event: events.MemoryInherited) -> None:
     flow.visits, flow.visit_limits, flow.effects = dict(event.visits), dict(event.visit_limits), dict(event.effects)
     flow.comments, flow.rejected = list(event.comments), dict.fromkeys(event.rejected)
     flow.feedback = {activity_id: list(comments) for activity_id, comments in event.feedback.items()}
+    flow.offered_feedback = {activity_id: list(comments) for activity_id, comments in event.offered_feedback.items()}
     flow.signals = {name: list(bodies) for name, bodies in event.signals.items()}
     flow.signal_keys = dict.fromkeys(event.signal_keys)
 

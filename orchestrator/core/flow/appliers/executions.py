@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.appliers import applies
-from phaseline.orchestrator.core.flow.appliers.attempts import never_began, supersede
+from phaseline.orchestrator.core.flow.appliers.attempts import count_start, never_began, supersede
 from phaseline.orchestrator.core.flow.appliers.stages import at, go_on, key_of, move
-from phaseline.orchestrator.core.flow.parts import Execution, Fan, Undoable, execution_key
+from phaseline.orchestrator.core.flow.parts import Delegation, Execution, Fan, Undoable, execution_key
 from phaseline.orchestrator.core.flow.records import Variable
 from phaseline.orchestrator.core.flow.scope import input_of
 from phaseline.orchestrator.core.flow.state import Flow
@@ -74,8 +74,10 @@ def _completed(flow: Flow, event: events.ExecutionCompleted) -> None:
         execution.steps, execution.answers = {}, {}
     if execution.undoes:
         _cross_off(flow, execution.undoes)
-        if not execution.child or not (execution.child.news and execution.child.news.began_once):
+        if not execution.child:
             flow.effects.pop(execution.undoes.place, None)
+        elif _began_once(execution.undoes.child) and not _began_once(execution.child):
+            count_start(flow, execution.undoes.place, -1)  # Only this child's: an earlier one's work may still stand.
         return
     if flow.effects and (effect := flow.effects.get(place := flow.place_of(execution))):
         flow.effects[place] = replace(effect, completed=True, result=event.result)
@@ -83,9 +85,14 @@ def _completed(flow: Flow, event: events.ExecutionCompleted) -> None:
         given = {"input": input_of(flow, execution), "result": event.result}
         flow.undoable.append(replace(undoable_of(flow, execution), input=given, item=execution.item))
     if isinstance(activity.work, Human):
-        flow.rejected.pop(activity.id, None)
-        if isinstance(event.result, dict) and event.result.get("approved") is False:
+        if _is_rejection(event.result):
             flow.rejected[activity.id] = None
+        elif not execution.is_item:  # One item's approval says nothing of another's.
+            flow.rejected.pop(activity.id, None)
+
+
+def _is_rejection(result: Json) -> bool:
+    return isinstance(result, dict) and result.get("approved") is False
 
 
 @applies
@@ -105,6 +112,8 @@ def _collected(flow: Flow, event: events.ItemsCollected) -> None:
     execution, executions = move(flow, event, "reused" if event.reused else "completed"), flow.visit.executions
     results = [executions[execution_key(event.activity_id, index)].result for index in range(event.count)]
     _publish(flow, execution, flow.activity_of(execution), results, {})
+    if event.activity_id in flow.rejected and results and all(each and not _is_rejection(each) for each in results):
+        del flow.rejected[event.activity_id]
 
 
 @applies
@@ -148,6 +157,10 @@ def _publish(flow: Flow, execution: Execution, activity: Activity, result: Json,
         flow.variables.put(activity.output_key, Variable(result, activity.id), flow.seq)
     if files:
         flow.files.apply(files, flow.seq, activity.id)
+
+
+def _began_once(child: Delegation | None) -> bool:
+    return bool(child and child.news and child.news.began_once)
 
 
 def _cross_off(flow: Flow, undone: Undoable) -> None:

@@ -19,6 +19,9 @@ def _planned(flow: Flow, event: events.FlowPlanned) -> None:
     flow.definition_id, flow.version, flow.digest = event.definition_id, event.version, event.digest
     flow.salt, flow.input, flow.created_ms = event.salt, event.input, flow.updated_ms
     flow.pins, flow.ancestry, flow.source = event.pins, event.ancestry, event.source
+    if event.feedback:
+        flow.comments = list(event.feedback)
+        flow.feedback = {activity.id: list(event.feedback) for activity in flow.plans(event.digest).activities}
     for name, value in event.input.items():
         flow.variables.put(name, Variable(value), flow.seq)
     flow.files.apply(event.files, flow.seq)

@@ -56,8 +56,6 @@ def _child_heard(flow: Flow, event: events.ChildHeard) -> None:
         return
     if news.began_once:
         count_start(flow, flow.place_of(execution), 1)
-    elif flow.activity_of(execution).effect != "ONCE" and child.order.verb == "undo":
-        flow.effects.pop(flow.place_of(execution), None)
     if child.order.generation > 1:  # It may have ended before.
         flow.undoable = [each for each in flow.undoable if not (each.child and each.child.child_id == child.child_id)]
     if news.compensable:
