@@ -25,7 +25,7 @@ class KafkaConfig:
     servers: str
     """`HOST:PORT`, or several with commas between."""
     topic_prefix: str = "phaseline"
-    partitions: int = 12
+    partitions: int = 4
     """For topics that do not exist yet."""
     security_protocol: str = "PLAINTEXT"
     sasl_mechanism: str = "PLAIN"

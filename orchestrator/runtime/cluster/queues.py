@@ -6,6 +6,7 @@ flow's owner sends the task again. From pickup on, the owner watches the worker.
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,6 +32,9 @@ from phaseline.orchestrator.runtime.remote.tokens import Token, blob_grant
 from phaseline.vfs.store import BlobStore
 
 logger = logging.getLogger("phaseline")
+
+_RUSH = 4
+_RUN = 16
 
 
 @dataclass
@@ -63,6 +67,8 @@ class Queues:
         self._blobs = blobs
         self._limits = limits
         self._public_url = public_url
+        self._turn: float = random.randrange(256)
+        self._sending = 0
         self._topics: dict[str, asyncio.Task[Topic]] = {}
         self._watches: dict[str, dict[int, _Watch]] = {}
 
@@ -134,8 +140,14 @@ class Queues:
         except OSError as error:
             self._flows.tell(token.flow_id, commands.Fail(token.attempt_id, Failure(str(error)), "refused"))
             return
-        # By token, so that the items of one flow spread over all the workers.
-        await self._sender.insist(topic.name, int(token.proof[:6], 16) % topic.partitions, lambda: token.flow_id, value)
+        # Tasks go round the partitions, so that even one flow's items reach all the workers. In a rush they go round
+        # in runs, since a syncing broker pays for each partition that a request touches.
+        self._turn += 1 if self._sending < _RUSH else 1 / _RUN
+        self._sending += 1
+        try:
+            await self._sender.insist(topic.name, int(self._turn) % topic.partitions, lambda: token.flow_id, value)
+        finally:
+            self._sending -= 1
 
     async def _create(self, queue: str) -> Topic:
         while True:
