@@ -17,7 +17,8 @@ cluster: .venv/.installed
 	@$(BIN)/python -m deploy.local.cluster --out demo-output
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	@# The tests start hundreds of processes, each of which would otherwise compile all our source.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

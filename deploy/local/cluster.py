@@ -69,7 +69,7 @@ async def run_demo(urls: list[str], token: str, out: Path, screen: Screen) -> Fl
         screen.line()
         followed = second.flow(started.id)
         with Progress(screen) as progress:
-            state = await Conductor(followed, progress, None, yes=True).conduct()
+            state = await Conductor(second, followed, progress, None, yes=True).conduct()
         if (history := await started.history()) != await followed.history():
             raise Conflict("the two nodes hold different histories of the flow")
         screen.line()

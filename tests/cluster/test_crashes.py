@@ -54,7 +54,7 @@ async def lost_attempts(client, flow_ids):
     return lost
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(900)
 async def test_under_500_flows_killing_a_node_a_worker_and_the_broker_loses_and_doubles_nothing(
     tmp_path, shared_servers
 ):

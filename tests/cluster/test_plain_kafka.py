@@ -57,8 +57,6 @@ async def test_a_plain_producer_completes_an_activity_and_the_phase_advances(rig
 
 @pytest.mark.parametrize("compression", [None, "gzip", "snappy", "lz4", "zstd"])
 async def test_any_partition_and_any_compression_work(rig, topics, compression):
-    if compression not in (None, "gzip"):
-        pytest.importorskip("cramjam")
     flow = await rig.start(activities=[queued("a")])
     (task,) = await tasks_in(topics)
     record = {"token": task["token"], "result": "x" * 1000}

@@ -42,8 +42,9 @@ async def test_p10_while_the_store_fails_nothing_is_acknowledged_and_afterwards_
     caplog.clear()
     rig.latch("a").set()
     await until(lambda: "disk is full" in caplog.text)
-    assert ((await flow.state()).vars, rig.counts()) == ({}, {"a": 1})
+    assert ((await flow.history())[-1].type, rig.counts()) == ("attempt_started", {"a": 1})
     sql(rig, "DROP TRIGGER full")
+    await until(lambda: "b" in rig.counts())
     assert (await flow.result(), rig.counts()) == ("b", {"a": 1, "b": 1})
 
 
