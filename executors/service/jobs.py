@@ -48,6 +48,7 @@ class Job:
         self._tasks = tasks
         self._outbox: deque[dict[str, Json]] = deque()
         self._emptying: asyncio.Task[None] | None = None
+        self._concluding: asyncio.Task[dict[str, Json]] | None = None
         self._said = 0
 
     # For the skill, from any thread
@@ -107,6 +108,11 @@ class Job:
 
     async def last_word(self) -> dict[str, Json]:
         """The message with its outcome, once everything that must come before that has been sent."""
+        # Shielded, so that an upload goes on when its caller stops waiting and accepts the attempt instead.
+        self._concluding = self._concluding or self._tasks.spawn(self._conclude())
+        return await asyncio.shield(self._concluding)
+
+    async def _conclude(self) -> dict[str, Json]:
         assert self.outcome
         if self._emptying:
             await asyncio.shield(self._emptying)

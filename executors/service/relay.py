@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -80,7 +80,8 @@ class RelayedBlobs(Blobs):
     async def _upload(self, files: list[File]) -> None:
         # A file that cannot be read in mid-request would look like an orchestrator that is away.
         await asyncio.to_thread(lambda: [self._place(file.digest).stat() for file in files])
-        async with aclosing(pack(files, self._chunks)) as body, self._transfer("store", data=body) as response:
+        # aiohttp's writer runs the generator in a task of its own, so closing it from here could collide with that.
+        async with self._transfer("store", data=pack(files, self._chunks)) as response:
             await response.read()
 
     async def _download(self, digests: list[str]) -> None:

@@ -185,7 +185,8 @@ async def test_max_visits_bounds_a_loop(rig, decision, status, visits):
     assert ((await flow.wait()).status, rig.counts()["a"]) == (status, visits)
 
 
-async def test_a_loop_in_which_nothing_runs_fails_and_does_not_spin(rig):
+async def test_a_loop_in_which_nothing_runs_fails_and_does_not_spin(rig, monkeypatch):
+    monkeypatch.setattr("phaseline.orchestrator.core.flow.decide._MAX_IDLE_VISITS", 100)
     rig.echoes("a")
     flow = await rig.start(
         phase("one", "a", next=[{"to": "one"}], maxVisits=10**6), activities=[task("a", when="false")]
