@@ -1,5 +1,7 @@
 import contextlib
 import fcntl
+import functools
+import gc
 import json
 import os
 from pathlib import Path
@@ -21,6 +23,10 @@ def pytest_configure(config):
     config.stash[_AT_THE_END] = contextlib.ExitStack()
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all that has been imported.
+
+
 def pytest_sessionfinish(session):
     session.config.stash[_AT_THE_END].close()
 
@@ -38,6 +44,10 @@ def shared_servers(request, tmp_path_factory):
 
     Of xdist's processes, the first to need them starts them, and stops them once no other holds the lock on `users`.
     """
+    import botocore.session
+
+    # Each S3 client would otherwise parse megabytes of the same descriptions.
+    botocore.session.create_loader = functools.cache(botocore.session.create_loader)
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     notice, stack = folder / "servers.json", request.config.stash[_AT_THE_END]

@@ -4,7 +4,6 @@ Records are handled side by side, and an offset is committed only once everythin
 """
 
 import asyncio
-import contextlib
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -90,6 +89,7 @@ class GroupReader(ConsumerRebalanceListener):  # type: ignore[misc]
             while taken and taken[0][1].done() and not taken[0][1].cancelled():
                 offsets[partition] = taken.popleft()[0] + 1
         if offsets:
-            with contextlib.suppress(KafkaError, TimeoutError):  # Then they come again, which is always allowed.
-                async with asyncio.timeout(2):
-                    await self._consumer.commit(offsets)
+            # If it fails they come again, which is always allowed. Cancelled, it would go on and print its error.
+            committing = asyncio.ensure_future(self._consumer.commit(offsets))
+            committing.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([committing], timeout=2)

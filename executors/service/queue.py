@@ -167,7 +167,9 @@ class _KafkaChannel:
         if _ANSWERED.isdisjoint(message):
             await self._send(message)
             return Ack(status=200)
-        ack = await self._taker.exchanges.run(message, self._send)
+        # Answers are sent only once, so one that is late is asked for again. Only a call or a step may take long.
+        async with asyncio.timeout(None if message.keys() & {"call", "step"} else _ANSWER_WITHIN_S):
+            ack = await self._taker.exchanges.run(message, self._send)
         body = await self._taker.follow(ack.body)
         for url in body.pop("blobUrls", {}).values() if body else ():
             if isinstance(self.job.blobs, RelayedBlobs):

@@ -1,6 +1,6 @@
 """How soon flows move again after a node or a broker fails. Not part of the test suite, since it judges speed.
 
-    PYTHONPATH=tests .venv/bin/python tests/cluster/failover.py
+    PYTHONPATH=tests .venv/bin/python tests/cluster/failover.py [node | brokers killed | frozen]
 
 500 flows take a local step and a worker's step in turn. A stall lasts from the failure until the last of the flows
 that it stopped runs a skill again.
@@ -12,14 +12,14 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cluster.harness import Cluster, agree, local, queued
+from cluster.harness import Cluster, acknowledged, agree, entries, local, queued
 from cluster.records import eventually
 
 from support.rig import phase
 from support.servers import own_kafka, own_s3
 
 FLOWS = 500
-STEP = {"seconds": 2}
+STEP = {"seconds": 5}
 WATCH_S = 40
 DEFINITION = {
     "definitionId": "loop",
@@ -29,7 +29,7 @@ DEFINITION = {
 
 
 async def stall_s(cluster, fail):
-    """The longest that any flow goes without starting a skill, from the failure on. It includes one step's 2 s."""
+    """The longest that any flow waits for its next skill to start, from the failure or from its last skill's end."""
     with (cluster.folder / "runs").open() as runs:
         flow_ids = {line.split()[0] for line in runs}
         fail()
@@ -37,9 +37,17 @@ async def stall_s(cluster, fail):
         moved_at = dict.fromkeys(flow_ids, began)
         while (now := time.monotonic()) < began + WATCH_S:
             longest_s = max(longest_s, now - min(moved_at.values()))
-            moved_at |= {line.split()[0]: now for line in runs}
+            moved_at |= {line.split()[0]: now + STEP["seconds"] for line in runs}
             await asyncio.sleep(0.05)
     return longest_s
+
+
+def start(client, flow_id):
+    return acknowledged([client], lambda client: client.start("loop", flow_id=flow_id))
+
+
+async def counted_once(flow):
+    assert (await flow.cancel()).vars["total"] == len(await entries(flow, "execution_completed"))
 
 
 async def measure(folder, s3, brokers, failure):
@@ -48,13 +56,12 @@ async def measure(folder, s3, brokers, failure):
         await cluster.topics.has_members("activity", 2)
         async with nodes[0].client() as one, nodes[1].client() as other:
             await one.submit(DEFINITION)
-            flows = [await (one, other)[number % 2].start("loop") for number in range(FLOWS)]
-            await eventually(lambda: len(cluster.runs()) > 4 * FLOWS)
+            flows = await asyncio.gather(
+                *(start((one, other)[number % 2], f"flow-{number}") for number in range(FLOWS))
+            )
+            await eventually(lambda: len(cluster.runs()) > 2 * FLOWS)
             stall = await stall_s(cluster, lambda: failure(nodes[0], kafka.brokers[0]))
-            for flow in flows:
-                state = await other.flow(flow.id).cancel()
-                counted = sum(each.type == "execution_completed" for each in await other.flow(flow.id).history())
-                assert state.vars["total"] == counted
+            await asyncio.gather(*(counted_once(other.flow(flow.id)) for flow in flows))
         await eventually(lambda: agree(*(node for node in nodes if node.process.poll() is None)))
         return stall
 

@@ -1,5 +1,6 @@
 """A cluster of real processes in one folder."""
 
+import asyncio
 import contextlib
 import json
 import secrets
@@ -10,21 +11,35 @@ from typing import NamedTuple
 import aiohttp
 from cluster.records import Topics
 
-from phaseline import Client
+from phaseline import Client, Unavailable
 from support.processes import Server, Worker
 from support.rig import BUCKET, task
 
 SKILLS = Path(__file__).with_name("cluster_skills.py")
+_TOTAL = {"total": "total == null ? 0 : total"}
 
 
 def local(activity_id, skill_id="count", **params):
-    return task(activity_id, skillId=skill_id, outputKey="total", params=params)
+    return task(activity_id, skillId=skill_id, input=_TOTAL, outputKey="total", params=params)
 
 
 def queued(activity_id, skill_id="count", **keys):
     config = {name: keys.pop(name) for name in ("effect", "inputKey", "outputKey", "params") if name in keys}
     policy = {"executorType": "queue", "targetService": "work", **keys}
-    return task(activity_id, skillId=skill_id, agent_config=policy, **{"outputKey": "total"} | config)
+    counting = {"outputKey": "total"} | ({"input": _TOTAL} if skill_id == "count" else {})
+    return task(activity_id, skillId=skill_id, agent_config=policy, **counting | config)
+
+
+async def acknowledged(clients, action):
+    """The reply of the first node that gives one. What has been acknowledged is never sent again."""
+    for _ in range(400):
+        try:
+            return await action(clients[0])
+        except (Unavailable, TimeoutError) as error:
+            if isinstance(error, Unavailable):
+                clients.reverse()
+            await asyncio.sleep(0.5)
+    raise AssertionError("no node answered")
 
 
 async def entries(flow, kind):

@@ -4,10 +4,9 @@ import asyncio
 import itertools
 
 import pytest
-from cluster.harness import Cluster, agree, entries, local, queued
+from cluster.harness import Cluster, acknowledged, agree, entries, local, queued
 from cluster.records import eventually
 
-from phaseline import Unavailable
 from support.rig import phase
 from support.servers import own_kafka
 
@@ -21,18 +20,6 @@ DEFINITION = {
         *(queued(name, params=PAUSE, retryCount=0) for name in "bdf"),
     ],
 }
-
-
-async def acknowledged(clients, action):
-    """The reply of the first node that gives one. What has been acknowledged is never sent again."""
-    for _ in range(400):
-        try:
-            return await action(clients[0])
-        except (Unavailable, TimeoutError) as error:
-            if isinstance(error, Unavailable):
-                clients.reverse()
-            await asyncio.sleep(0.5)
-    raise AssertionError("no node answered")
 
 
 async def drive(clients, flow_id):

@@ -15,7 +15,6 @@ def peak_bytes(pid):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-@pytest.mark.timeout(300)
 async def test_a_large_file_goes_to_s3_in_parts_and_comes_back_in_bounded_memory(cluster, tmp_path):
     with (tmp_path / "in.bin").open("wb") as file:
         file.truncate(FILE_BYTES)

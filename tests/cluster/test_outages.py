@@ -15,8 +15,6 @@ from phaseline.bridge.kafka.config import KafkaConfig
 from support.rig import human
 from support.servers import own_kafka, own_s3
 
-pytestmark = pytest.mark.timeout(300)
-
 
 @pytest.fixture(scope="module")
 def kafka():

@@ -101,7 +101,7 @@ async def test_an_invalid_outcome_fails_its_activity_and_says_why(rig, topics, o
 
 
 async def test_large_records_travel_by_pointer_both_ways(rig, topics):
-    flow = await rig.start(activities=[queued("a")], input={"text": "x" * 2_000_000})
+    flow = await rig.start(activities=[queued("a", "shout")], input={"text": "x" * 2_000_000})
     (pointed,) = await tasks_in(topics)
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {pointed['token']}"}) as http:
         async with http.get(pointed["pointer"]["url"], raise_for_status=True) as response:

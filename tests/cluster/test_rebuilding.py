@@ -27,7 +27,6 @@ BROKER = {
 EAGER = {"segment.ms": "500", "delete.retention.ms": "500", "min.cleanable.dirty.ratio": "0.001"}
 
 
-@pytest.mark.timeout(300)
 async def test_a_new_node_rebuilds_the_same_state_also_after_purges_and_compaction(tmp_path, shared_servers):
     with (
         own_kafka(properties=BROKER) as kafka,

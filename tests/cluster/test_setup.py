@@ -61,7 +61,6 @@ async def test_the_replica_of_another_cluster_is_refused_and_kept(rig, tmp_path)
             pass
 
 
-@pytest.mark.timeout(300)
 async def test_sasl_over_tls(tmp_path, shared_servers):
     if not shutil.which("openssl"):
         missing("openssl")
