@@ -83,6 +83,8 @@ class AttemptMessage(Lenient):
     steps: dict[str, Any] = {}
     answers: dict[str, Any] = {}
     limits: dict[str, int] = {}
+    var_names: list[str] | None = None
+    small_vars: dict[str, Any] = {}
 
     def assignment(self) -> Assignment:
         return Assignment(

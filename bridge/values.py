@@ -67,3 +67,14 @@ def copied(value: Json) -> Json:
 def digest_of(value: object) -> str:
     """A digest that ignores the order of keys."""
     return "sha256:" + hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def is_small(value: Json, within: int) -> bool:
+    """Whether its JSON takes about this many bytes or fewer. A large value costs no more to judge than a small one."""
+    pending = [value]
+    while pending and within >= 0:
+        each = pending.pop()
+        within -= 8 + (len(each) if isinstance(each, str | list | dict) else 0)
+        if within >= 0 and isinstance(each, list | dict):
+            pending += [*each, *each.values()] if isinstance(each, dict) else each
+    return within >= 0

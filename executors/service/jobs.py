@@ -65,7 +65,7 @@ class Job:
         return self._tree
 
     def variables(self) -> Mapping[str, Json]:
-        return RemoteVariables(self)
+        return RemoteVariables(self.attempt, self)
 
     def progress(self, message: str, data: dict[str, Json]) -> None:
         self._loop.call_soon_threadsafe(self._post, {"progress": {"message": message, "data": data}})

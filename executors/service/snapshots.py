@@ -6,7 +6,6 @@ A flow's manifest is cached, so a later attempt fetches only what has changed, o
 import asyncio
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from phaseline.bridge.messages import AttemptMessage, SnapshotId, stored
@@ -92,21 +91,24 @@ class RemoteTree(Tree):
 
 
 class RemoteVariables(Mapping[str, Json]):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, attempt: AttemptMessage, source: Source) -> None:
         self._source = source
-        self._fetched: dict[str, dict[str, Json]] = {}
+        self._fetched = {name: {name: value} for name, value in attempt.small_vars.items()}
+        self._known_names = attempt.var_names
 
     def __getitem__(self, name: str) -> Json:
-        if isinstance(name, str) and name not in self._fetched:
+        may_exist = isinstance(name, str) and (self._known_names is None or name in self._known_names)
+        if may_exist and name not in self._fetched:
             self._fetched[name] = self._source.block_on(self._source.want({"variable": name}))["vars"]
         return self._fetched[name][name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._names())
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._names())
 
-    @cached_property
     def _names(self) -> list[str]:
-        return list(self._source.block_on(self._source.want({"names": True}))["names"])
+        if self._known_names is None:
+            self._known_names = list(self._source.block_on(self._source.want({"names": True}))["names"])
+        return self._known_names

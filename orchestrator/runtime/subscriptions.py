@@ -155,7 +155,7 @@ class Subscriptions:
                 for stored in self._store.commits_after(position - 1):
                     for delivery in watcher.progress_before(stored.position):
                         yield delivery
-                    for frame in self._readable_frames(stored):
+                    for frame in await self._readable_frames(stored):
                         if cursor.passes(stored.partition, stored.offset, frame["seq"]):
                             yield str(cursor), frame
                     position = stored.position + 1
@@ -169,9 +169,13 @@ class Subscriptions:
         first_seq, body = stored.decode()
         return frames_of(stored.stream_id, first_seq, body.time_ms, body.events, self._plans)
 
-    def _readable_frames(self, stored: Stored) -> list[Frame]:
+    async def _readable_frames(self, stored: Stored) -> list[Frame]:
         try:
-            return list(self._frames(stored))
+            try:
+                return list(self._frames(stored))
+            except Unavailable:  # A flow's commit can be read before its definition's, which is in another partition.
+                await self._journal.catch_up()
+                return list(self._frames(stored))
         except Damaged as error:
             logger.error("%s", error)
             return []

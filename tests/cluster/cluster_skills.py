@@ -18,7 +18,7 @@ async def count(ctx):
     """Its result shows how many results came before it."""
     begin(ctx)
     await asyncio.sleep(ctx.params.get("seconds", 0))
-    return ctx.input["total"] + 1
+    return ctx.vars.get("total", 0) + 1
 
 
 @skill("held")

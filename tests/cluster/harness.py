@@ -16,18 +16,16 @@ from support.processes import Server, Worker
 from support.rig import BUCKET, task
 
 SKILLS = Path(__file__).with_name("cluster_skills.py")
-_TOTAL = {"total": "total == null ? 0 : total"}
 
 
 def local(activity_id, skill_id="count", **params):
-    return task(activity_id, skillId=skill_id, input=_TOTAL, outputKey="total", params=params)
+    return task(activity_id, skillId=skill_id, outputKey="total", params=params)
 
 
 def queued(activity_id, skill_id="count", **keys):
     config = {name: keys.pop(name) for name in ("effect", "inputKey", "outputKey", "params") if name in keys}
     policy = {"executorType": "queue", "targetService": "work", **keys}
-    counting = {"outputKey": "total"} | ({"input": _TOTAL} if skill_id == "count" else {})
-    return task(activity_id, skillId=skill_id, agent_config=policy, **counting | config)
+    return task(activity_id, skillId=skill_id, agent_config=policy, **{"outputKey": "total"} | config)
 
 
 async def acknowledged(clients, action):

@@ -117,3 +117,16 @@ async def test_a_flow_whose_large_commit_cannot_be_fetched_is_set_aside_until_it
         await large.state()
     s3.pipe(blobs)
     await eventually(lambda: (row := rig.engine.journal.store.flow(large.id)) and row.status == "completed", 30)
+
+
+async def test_following_all_flows_waits_for_a_definition_that_is_read_after_its_flow(rig, monkeypatch):
+    await rig.open()
+    _, deliveries = rig.engine.subscriptions.follow_all(None)
+    flow = await rig.start(activities=[human("ok")])
+    store, answers = rig.engine.journal.store, [None]
+    find = store.definition_with
+    monkeypatch.setattr(store, "definition_with", lambda digest: answers.pop() if answers else find(digest))
+    rig.engine.definitions.plan.cache_clear()
+    _, frame = await anext(deliveries)
+    await deliveries.aclose()
+    assert (frame["type"], frame["flowId"], answers) == ("flow_plan", flow.id, [])

@@ -95,10 +95,11 @@ async def test_rolling_back_a_running_flow_cancels_what_is_in_flight(rig):
         await flow.rollback("onee")
 
 
-@pytest.mark.embedded_only  # Its cancel must overtake a skill that returns at once.
 async def test_a_finished_flow_rolls_back_past_max_visits_unless_it_was_cancelled(rig):
     @rig.skill
     async def a(ctx):
+        if len(rig.calls["a"]) > 3:
+            await rig.latch("never").wait()
         return 1 / len(ctx.feedback)
 
     flow = await rig.start(phase("one", "a", maxVisits=1))

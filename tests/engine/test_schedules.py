@@ -207,7 +207,6 @@ async def test_a_flow_that_started_unrecorded_counts_as_started(rig, meanwhile):
     assert rig.counts() == {"work": 1}
 
 
-@pytest.mark.embedded_only
 async def test_the_latest_twenty_ticks_are_shown_newest_first(rig):
     await submit(rig, scheduled("* * * * *"))
     for minute in range(1, 36):
@@ -215,7 +214,7 @@ async def test_the_latest_twenty_ticks_are_shown_newest_first(rig):
     assert [int(tick["scheduledTime"][14:16]) for tick in shown(rig)["ticks"]] == list(range(35, 15, -1))
 
 
-@pytest.mark.embedded_only
+@pytest.mark.embedded_only  # `run` has no cluster mode.
 async def test_run_arms_nothing_and_submitting_the_same_content_does(rig):
     (rig.folder / "job.json").write_text(json.dumps(scheduled("0 0 1 1 *", activity=human("check"))))
     command = [*PHASELINE, "run", "job.json", "--yes", "--data-dir", "data"]
@@ -227,7 +226,7 @@ async def test_run_arms_nothing_and_submitting_the_same_content_does(rig):
     assert shown(rig)["nextAt"] == "2028-01-01T00:00:00.000Z"
 
 
-@pytest.mark.embedded_only
+@pytest.mark.embedded_only  # Only `run` has such an engine.
 @pytest.mark.parametrize("lost", ["TickFell", "FlowPlanned"])
 async def test_an_engine_for_one_flow_leaves_a_due_tick_to_the_next_server(rig, lost):
     await submit(rig, scheduled())
@@ -242,7 +241,6 @@ async def test_an_engine_for_one_flow_leaves_a_due_tick_to_the_next_server(rig, 
     assert (await settled(rig, "2027-01-15T09:00"))["status"] == "started"
 
 
-@pytest.mark.embedded_only
 async def test_the_example_in_the_docs(rig):
     page = (ROOT / "docs/schedules.md").read_text()
     definition, view = (json.loads(block.split("```")[0]) for block in page.split("```json\n")[1:])

@@ -71,3 +71,8 @@ async def doubles(ctx):
 async def survey(ctx):
     await ctx.vfs.write("out", ctx.activity_id)
     return len(await ctx.vfs.list("/"))
+
+
+@skill("variables")
+async def variables(ctx):
+    return [sorted(ctx.vars), ctx.vars["small"], len(ctx.vars["large"]), ctx.vars.get("absent")]

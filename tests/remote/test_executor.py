@@ -190,3 +190,12 @@ async def test_a_later_attempt_fetches_only_what_changed_in_the_manifest(rig, si
     assert [(await flow.wait(30)).vars[name] for name in "abc"] == [101, 102, 103]
     assert len(sent[0]["files"]) == 100
     assert [list(each["files"]) for each in sent[1:]] == [["/agents/a/out"], ["/agents/b/out"]]
+
+
+async def test_only_a_large_variable_costs_a_round_trip(rig, site, monkeypatch):
+    asked, wanted = [], reception._wanted
+    monkeypatch.setattr(reception, "_wanted", lambda standing, want: asked.append(want) or wanted(standing, want))
+    rig.serve(far=site.executor().url)
+    flow = await site.start(await rig.open(), site.task("variables"), small=[1, {"a": 2}], large=["x" * 600] * 2)
+    assert await flow.result() == [["folder", "large", "small"], [1, {"a": 2}], 2, None]
+    assert [want.variable for want in asked] == ["large"]

@@ -10,12 +10,15 @@ from phaseline.bridge.client import Delivery
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.messages import attempt_body
 from phaseline.bridge.outcomes import Outcome, Success
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, is_small
+from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.runtime.remote.desks import Desk, Standing
 from phaseline.orchestrator.runtime.remote.tokens import Token
 from phaseline.vfs.manifest import File
 
 _HEARTBEATS_PER_TIMEOUT = 4
+_FEW_VARIABLES = 64
+_SMALL_BYTES = 1024
 
 
 class Errand:
@@ -81,4 +84,14 @@ def attempt_message(
         "heartbeatMs": max(1, patience_ms // _HEARTBEATS_PER_TIMEOUT),
         "snapshot": {"id": flow.derive("tree")[:24], "seq": flow.files.versions.last_change(standing.snapshot_seq)},
         "files": standing.inherited,
+        **_variables_at_hand(standing),
     }
+
+
+def _variables_at_hand(standing: Standing) -> dict[str, Json]:
+    """`ctx.vars` cannot wait without blocking its event loop, so what is cheap to send goes unasked."""
+    if len(standing.flow.variables.by_key) > _FEW_VARIABLES:
+        return {}
+    variables = dict(VariablesAt(standing.flow, standing.snapshot_seq))
+    small = {name: value for name, value in variables.items() if is_small(value, _SMALL_BYTES)}
+    return {"varNames": list(variables), "smallVars": small}
