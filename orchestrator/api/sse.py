@@ -7,10 +7,11 @@ from collections.abc import AsyncGenerator
 import msgspec
 from aiohttp import web
 
+from phaseline.bridge.faults import Fault
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import EventsQuery
-from phaseline.orchestrator.core.errors import Fault, Invalid, PhaselineError
+from phaseline.orchestrator.core.errors import Invalid, PhaselineError
 from phaseline.orchestrator.runtime.subscriptions import Delivery
 
 KEEP_ALIVE_S = 15.0

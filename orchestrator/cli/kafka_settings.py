@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.orchestrator.cli.exits import WrongUsage
-from phaseline.orchestrator.core.errors import did_you_mean
 
 _KEYS = [field.name for field in dataclasses.fields(KafkaConfig)]
 _VARIABLE = "PHASELINE_KAFKA"

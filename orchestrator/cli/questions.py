@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.cli.arguments import parse_json
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.keyboard import Keyboard
 from phaseline.orchestrator.cli.outline import as_text, show_value
 from phaseline.orchestrator.cli.screen import Screen
-from phaseline.orchestrator.core.schemas import schema_faults
 
 YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 

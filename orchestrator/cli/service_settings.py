@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from phaseline.bridge.config import ServiceConfig
+from phaseline.bridge.faults import did_you_mean
 from phaseline.orchestrator.cli.exits import WrongUsage
-from phaseline.orchestrator.core.errors import did_you_mean
 
 Tables: TypeAlias = dict[str, dict[str, Any]]
 """By name, whichever of `url` (a list), `secret` and `ca_file` each service was given."""

@@ -14,11 +14,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, TypeAd
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from phaseline.bridge.durations import parse_duration_ms
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_table
 from phaseline.orchestrator.cli.service_settings import Tables, service_tables
-from phaseline.orchestrator.core.errors import did_you_mean
 
 DEFAULT_FILE = Path("phaseline.toml")
 DEFAULT_DATA_DIR = Path(".phaseline")

@@ -10,10 +10,11 @@ from typing import Any, Self, TypeAlias
 
 from pydantic import BaseModel
 
+from phaseline.bridge.faults import Fault
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.sources import read_definition
-from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.resources import (
     AnswerOutcome,
     DefinitionVersion,

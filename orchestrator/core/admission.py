@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from phaseline.bridge.faults import Fault, did_you_mean
 from phaseline.bridge.names import name_fault
-from phaseline.orchestrator.core.errors import Fault, did_you_mean
 from phaseline.orchestrator.core.plan import Activity, Agent, Human, Plan, Task
 
 

@@ -16,7 +16,8 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
-from phaseline.orchestrator.core.errors import Fault, Invalid, did_you_mean, format_path
+from phaseline.bridge.faults import Fault, did_you_mean, format_path
+from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.resources import FlowStatus, RequestStatus
 
 MAX_INTEGER = 2**63 - 1

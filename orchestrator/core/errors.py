@@ -1,23 +1,10 @@
 """Refusals. Each says what was expected and what was found, and has a stable code and an HTTP status."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, ClassVar
 
-
-@dataclass(frozen=True)
-class Fault:
-    """One thing wrong with an input. `path` reads like `phases[0].autoAdvance`, and is empty for the whole."""
-
-    path: str
-    message: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        place = [f"line {self.line}" if self.line else "", self.path]
-        return ": ".join([*filter(None, place), self.message])
+from phaseline.bridge.faults import Fault
 
 
 class PhaselineError(Exception):
@@ -111,15 +98,3 @@ class FlowFailed(PhaselineError):
 def problem_details(status: int, code: str, detail: str) -> dict[str, Any]:
     """As RFC 9457 has them."""
     return {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A clause that suggests the nearest known name, or nothing."""
-    by_folded = {name.casefold(): name for name in known}
-    nearest = get_close_matches(word.casefold(), by_folded, n=1)
-    return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
-
-
-def format_path(parts: Iterable[str | int]) -> str:
-    """`("phases", 0, "phaseId")` as `phases[0].phaseId`."""
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).removeprefix(".")

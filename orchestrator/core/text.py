@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from phaseline.bridge.faults import Fault, format_path
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json, copied
-from phaseline.orchestrator.core.errors import Fault, TooLarge, Unreadable, format_path
+from phaseline.orchestrator.core.errors import TooLarge, Unreadable
 
 Path: TypeAlias = tuple[str | int, ...]
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
+from phaseline.bridge.faults import Fault
+from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json, digest_of
-from phaseline.orchestrator.core.errors import Fault
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.core.plan import Plan
-from phaseline.orchestrator.core.schemas import schema_faults
 from phaseline.orchestrator.core.streams import Record
 
 SHOWN_TICKS = 20

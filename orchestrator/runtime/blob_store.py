@@ -1,6 +1,7 @@
 """Opening a blob store that a user has named."""
 
-from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.bridge.faults import Fault
+from phaseline.orchestrator.core.errors import Invalid
 from phaseline.vfs.store import BlobStore
 
 

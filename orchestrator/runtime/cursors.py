@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.bridge.faults import Fault
+from phaseline.orchestrator.core.errors import Invalid
 
 _PLACE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import catalog, ticks
 from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition
 from phaseline.orchestrator.core.definition.models import Definition
-from phaseline.orchestrator.core.errors import NotFound, Unavailable, did_you_mean
+from phaseline.orchestrator.core.errors import NotFound, Unavailable
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.core.plan import Child, Plan
 from phaseline.orchestrator.journal.port import Journal

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from msgspec import UNSET
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json, digest_of
-from phaseline.orchestrator.core.errors import Fault, Invalid, Unavailable
+from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.vfs.blobs import Blobs

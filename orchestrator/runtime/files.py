@@ -5,8 +5,9 @@ import heapq
 from collections.abc import AsyncGenerator
 from operator import itemgetter
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound, Unavailable
+from phaseline.orchestrator.core.errors import Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.flow.views import file_view, tree_at
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.paging import page, read_cursor

@@ -5,9 +5,10 @@ import errno
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json, NotJson, PastLimit, checked
-from phaseline.orchestrator.core.errors import Fault, Invalid, TooLarge, Unavailable
+from phaseline.orchestrator.core.errors import Invalid, TooLarge, Unavailable
 from phaseline.vfs import paths
 from phaseline.vfs.blobs import INLINE_BYTES, Blobs, BlobWriter
 from phaseline.vfs.manifest import Changes, File, Manifest, Overlay, Snapshot

@@ -6,8 +6,9 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.orchestrator.core.errors import Invalid
 
 Row = TypeVar("Row")
 Key = TypeVar("Key")

@@ -1,7 +1,8 @@
 """Fixing the definitions of a flow's descendants when it starts, so that no later version slips in unseen."""
 
+from phaseline.bridge.faults import Fault
 from phaseline.orchestrator.core.admission import Abilities, obstacles
-from phaseline.orchestrator.core.errors import Fault, NotFound
+from phaseline.orchestrator.core.errors import NotFound
 from phaseline.orchestrator.core.flow.records import Pin
 from phaseline.orchestrator.core.plan import Child, Plan
 from phaseline.orchestrator.runtime.definitions import Definitions

@@ -4,10 +4,11 @@ import contextlib
 import secrets
 from collections.abc import Mapping
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.admission import Abilities
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFound, Purged
+from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound, Purged
 from phaseline.orchestrator.core.flow import commands, forks, rollback
 from phaseline.orchestrator.core.flow.records import Edits, Pin, Upgrade
 from phaseline.orchestrator.core.flow.state import Flow

@@ -12,9 +12,10 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.outcomes import Assignment
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound, Unavailable
+from phaseline.orchestrator.core.errors import Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.flow.frames import Frame, frames_of, step_frame
 from phaseline.orchestrator.core.flow.state import Plans
 from phaseline.orchestrator.core.flow.views import timestamp

@@ -1,6 +1,6 @@
 import pytest
 
-from phaseline.orchestrator.core.schemas import schema_faults, schema_flaws
+from phaseline.bridge.schemas import schema_faults, schema_flaws
 
 ORDER = {
     "type": "object",

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
+from phaseline.bridge.faults import Fault
 from phaseline.orchestrator.cli.arguments import check_folder
 from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions
 from phaseline.orchestrator.cli.exits import Exit
 from phaseline.orchestrator.cli.text import command_line, print_json, printable
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid
+from phaseline.orchestrator.core.errors import Conflict, Invalid
 
 _STARTER_FILES = ("definition.json", "skills.py", "README.md")
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from phaseline.bridge.faults import did_you_mean
 from phaseline.orchestrator.cli.arguments import existing_files, parse_input, parse_json, read_texts
 from phaseline.orchestrator.cli.commands.flags import AsJson, Definitions, FlowId, Input, InputFiles, Redo, Reuse, Url
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
 from phaseline.orchestrator.cli.text import one_line, print_json
-from phaseline.orchestrator.core.errors import NotFound, did_you_mean
+from phaseline.orchestrator.core.errors import NotFound
 
 if TYPE_CHECKING:
     from phaseline import Client, Flow, FlowState

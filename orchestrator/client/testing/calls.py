@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.outcomes import Call, Failure, Step, Success
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.client.testing.hosts import LoneHost
-from phaseline.orchestrator.core.errors import did_you_mean
 from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.runtime.local import LocalAttempts
 from phaseline.orchestrator.runtime.remote.calls import CallDesk, call_with_backoff

@@ -11,15 +11,16 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.outcomes import Ask, Assignment, Failure, Success
+from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json
 from phaseline.executors.context import Context
 from phaseline.executors.skill import Skill, skills_of
 from phaseline.orchestrator.client.testing.hosts import LoneHost
 from phaseline.orchestrator.core.bodies import AnswerBody
-from phaseline.orchestrator.core.errors import Fault, Invalid
-from phaseline.orchestrator.core.schemas import schema_faults
+from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.vfs import paths
 from phaseline.vfs.blobs import Blobs, BlobWriter

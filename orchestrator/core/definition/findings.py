@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 from pydantic.alias_generators import to_camel
 
+from phaseline.bridge.faults import Fault, did_you_mean, format_path
 from phaseline.bridge.limits import Limits
+from phaseline.bridge.schemas import schema_flaws
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.definition.models import Part
-from phaseline.orchestrator.core.errors import Fault, Invalid, did_you_mean, format_path
+from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.expressions import ExpressionError
-from phaseline.orchestrator.core.schemas import schema_flaws
 from phaseline.orchestrator.core.text import Document, Path
 
 MAX_FAULTS = 10_000

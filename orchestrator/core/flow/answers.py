@@ -2,8 +2,10 @@
 
 from msgspec.structs import replace
 
+from phaseline.bridge.faults import Fault, did_you_mean
+from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import digest_of
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, NotFound, did_you_mean
+from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
 from phaseline.orchestrator.core.flow import commands, events, rollback
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Request
@@ -12,7 +14,6 @@ from phaseline.orchestrator.core.flow.records import Answer
 from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Human
-from phaseline.orchestrator.core.schemas import schema_faults
 from phaseline.vfs import paths
 from phaseline.vfs.manifest import Changes
 

@@ -3,8 +3,10 @@
 Only an attempt that is in `flow.attempts` counts. What any other says changes nothing.
 """
 
+from phaseline.bridge.faults import format_path
 from phaseline.bridge.outcomes import Ask, Failure, Success
-from phaseline.orchestrator.core.errors import Conflict, format_path
+from phaseline.bridge.schemas import schema_flaws
+from phaseline.orchestrator.core.errors import Conflict
 from phaseline.orchestrator.core.flow import children, commands, events, waits
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Execution
@@ -13,7 +15,6 @@ from phaseline.orchestrator.core.flow.results import completion
 from phaseline.orchestrator.core.flow.scratch import Scratch
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import new_request_id, step
-from phaseline.orchestrator.core.schemas import schema_flaws
 from phaseline.orchestrator.core.streams import Tick
 
 

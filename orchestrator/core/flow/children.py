@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.outcomes import Failure, Success
+from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.events import Event
@@ -21,7 +22,6 @@ from phaseline.orchestrator.core.flow.scope import input_of
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import fail, home_of, step
 from phaseline.orchestrator.core.plan import Child
-from phaseline.orchestrator.core.schemas import schema_faults
 from phaseline.vfs import paths
 from phaseline.vfs.manifest import Changes, Tree
 

@@ -2,9 +2,9 @@
 
 from msgspec import UNSET
 
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import did_you_mean
 from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, holds, names_in
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.events import Event

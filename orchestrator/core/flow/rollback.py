@@ -2,8 +2,9 @@
 
 from msgspec import UNSET
 
+from phaseline.bridge.faults import Fault, did_you_mean
 from phaseline.bridge.values import Json, digest_of
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, did_you_mean
+from phaseline.orchestrator.core.errors import Conflict, Invalid
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.draining import is_awaited
 from phaseline.orchestrator.core.flow.events import Event

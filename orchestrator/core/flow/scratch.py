@@ -7,8 +7,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.outcomes import Reads, merged_reads
-from phaseline.orchestrator.core.errors import Fault, Invalid, NotFound
+from phaseline.orchestrator.core.errors import Invalid, NotFound
 from phaseline.vfs import paths
 from phaseline.vfs.manifest import Changes, File, FolderIndex, Overlay, Tree, same_content
 

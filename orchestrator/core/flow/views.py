@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Fault, Invalid
+from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.flow.parts import SETTLED_STAGES, Execution, Fan, Request
 from phaseline.orchestrator.core.flow.records import Error, Question
 from phaseline.orchestrator.core.flow.scope import VariablesAt, phase_status

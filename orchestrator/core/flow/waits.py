@@ -4,7 +4,8 @@ import re
 from datetime import datetime
 
 from phaseline.bridge.durations import parse_duration_ms
-from phaseline.orchestrator.core.errors import Conflict, Fault, Invalid, did_you_mean
+from phaseline.bridge.faults import Fault, did_you_mean
+from phaseline.orchestrator.core.errors import Conflict, Invalid
 from phaseline.orchestrator.core.expressions import ExpressionError, render, render_text
 from phaseline.orchestrator.core.flow import commands, events
 from phaseline.orchestrator.core.flow.events import Event

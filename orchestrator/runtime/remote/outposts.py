@@ -7,13 +7,14 @@ from typing import Any
 
 from phaseline.bridge.client import Bridge, Delivery, NoRoom
 from phaseline.bridge.config import ServiceConfig
+from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.messages import BadMessage, Report
 from phaseline.bridge.outcomes import Call, Failure, Outcome, Success
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.transports import Broken, Refused
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Unavailable, did_you_mean
+from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
 from phaseline.orchestrator.core.flow.parts import Execution

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from phaseline.bridge.faults import Fault, did_you_mean, format_path
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.errors import Fault, did_you_mean, format_path
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
