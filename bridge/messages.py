@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Ask, Assignment, Call, Failure, Outcome, Reads, Step, Success
+from phaseline.bridge.outcomes import Ask, Assignment, Brief, Call, Failure, Outcome, Reads, Step, Success, Topic, Usage
 from phaseline.bridge.values import Json
 from phaseline.vfs.manifest import Changes
 
@@ -85,6 +85,7 @@ class AttemptMessage(Lenient):
     limits: dict[str, int] = {}
     var_names: list[str] | None = None
     small_vars: dict[str, Any] = {}
+    agent: dict[str, Any] | None = None
 
     def assignment(self) -> Assignment:
         return Assignment(
@@ -103,6 +104,7 @@ class AttemptMessage(Lenient):
             round(self.deadline.timestamp() * 1000) if self.deadline else None,
             stored(self.steps, dict[str, Step]) if self.steps else {},
             self.answers,
+            None if self.agent is None else stored(self.agent, Brief),
         )
 
     def known_limits(self) -> Limits:
@@ -153,6 +155,7 @@ def attempt_body(assignment: Assignment, limits: Limits) -> dict[str, Json]:
         "deadline": deadline_ms and datetime.fromtimestamp(deadline_ms / 1000, UTC),
         "steps": assignment.steps,
         "answers": assignment.answers,
+        **({"agent": assignment.agent} if assignment.agent else {}),
         "limits": {name: getattr(limits, name) for name in ("max_json_depth", "max_value_bytes", "max_file_bytes")},
     }
 
@@ -169,20 +172,32 @@ class Progress(Message):
     data: dict[str, Any] = {}
 
 
+class UsageMessage(Message):
+    input_tokens: int = Field(0, ge=0, le=2**40)
+    output_tokens: int = Field(0, ge=0, le=2**40)
+    cost: float = Field(0, ge=0, le=2**40)
+
+
 class StepMessage(Message):
     name: str
     result: Any = None
     files: dict[str, Any] = {}
     reads: dict[str, Any] | None = None
+    usage: UsageMessage | None = None
+    begins: str | None = None
 
     def step(self) -> Step:
-        return Step(self.result, stored(self.files, Changes), stored(self.reads, Reads) if self.reads else None)
+        reads = stored(self.reads, Reads) if self.reads else None
+        usage = Usage(**dict(self.usage)) if self.usage else None
+        return Step(self.result, stored(self.files, Changes), reads, usage, self.begins)
 
 
 class AskMessage(Message):
     key: str
     prompt: str
     value_schema: Any = Field(None, alias="schema")
+    kind: Literal["question", "tool_approval", "budget"] = "question"
+    data: Any = None
 
 
 class Want(Message):
@@ -190,6 +205,7 @@ class Want(Message):
     since: int | None = None
     variable: str | None = None
     names: bool = False
+    topic: Topic | None = None
 
 
 class CallMessage(Message):
@@ -222,6 +238,7 @@ class Report(Message):
     files: dict[str, Any] = {}
     reads: dict[str, Any] | None = None
     skill_version: str | None = None
+    degraded: bool | None = None
     error: Error | None = None
     ask: AskMessage | None = None
     heartbeat: Any = None
@@ -250,18 +267,25 @@ class Report(Message):
         if self.error:
             return Failure(self.error.message, self.error.retryable, self.error.retry_after, self.error.traceback)
         if self.ask:
-            return Ask(self.ask.key, self.ask.prompt, self.ask.value_schema)
+            return Ask(self.ask.key, self.ask.prompt, self.ask.value_schema, self.ask.kind, self.ask.data)
         files = stored(self.files, Changes) if self.files else {}
-        return Success(self.result, files, stored(self.reads, Reads) if self.reads else None, self.skill_version)
+        reads = stored(self.reads, Reads) if self.reads else None
+        return Success(self.result, files, reads, self.skill_version, bool(self.degraded))
 
 
 def outcome_body(outcome: Outcome) -> dict[str, Json]:
     """The `Report` that carries an outcome."""
     if isinstance(outcome, Success):
-        extras = {"files": outcome.files, "reads": outcome.reads, "skillVersion": outcome.skill_version}
+        extras: dict[str, Json] = {
+            "files": outcome.files,
+            "reads": outcome.reads,
+            "skillVersion": outcome.skill_version,
+        }
+        extras["degraded"] = outcome.degraded
         return {"result": outcome.result} | {name: value for name, value in extras.items() if value}
     if isinstance(outcome, Ask):
-        return {"ask": {"key": outcome.key, "prompt": outcome.prompt, "schema": outcome.schema}}
+        asked = {"key": outcome.key, "prompt": outcome.prompt, "schema": outcome.schema}
+        return {"ask": asked | {"kind": outcome.kind, "data": outcome.data}}
     error = {"message": outcome.message, "retryable": outcome.retryable}
     return {"error": error | {"retryAfter": outcome.retry_after_ms, "traceback": outcome.traceback}}
 

@@ -1,11 +1,17 @@
 """What an attempt is given and how it ends, wherever it runs. Events store `Failure` and `Reads` as they are."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from phaseline.bridge.values import Json
 from phaseline.vfs.manifest import Changes
+
+AGENT_SKILL = "phaseline.agent"
+"""The built-in skill that runs every AGENT activity."""
+
+Topic: TypeAlias = Literal["toolSets", "budget"]
+"""What an agent may ask of its flow while it runs."""
 
 
 class _Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -36,12 +42,58 @@ def merged_reads(*parts: Reads) -> Reads:
     )
 
 
+class Usage(_Record, frozen=True):
+    """What models have been paid."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, other: "Usage", times: int = 1) -> "Usage":
+        return Usage(
+            self.input_tokens + times * other.input_tokens,
+            self.output_tokens + times * other.output_tokens,
+            round(self.cost + times * other.cost, 9),
+        )
+
+    def view(self) -> dict[str, Json]:
+        parts = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens}
+        return {"tokens": self.tokens, **parts, "cost": self.cost}
+
+
+NO_USAGE = Usage()
+
+
 class Step(_Record, frozen=True):
-    """What `ctx.step` recorded."""
+    """What `ctx.step` or an agent recorded."""
 
     result: Json
     files: Changes = {}
     reads: Reads | None = None
+    usage: Usage | None = None
+    begins: str | None = None
+    """Announces a `ONCE` tool, by the name of the step that will hold its result."""
+
+
+class Brief(_Record, frozen=True):
+    """What an AGENT is to do, with its templates filled in."""
+
+    system_prompt: str | None = None
+    prompt: str | None = None
+    model: str | None = None
+    tool_sets: list[str] = []
+    mcp_server_urls: list[str] = []
+    attachments: list[str] = []
+    output_schema: Json = None
+    approve_tools: list[str] | bool = False
+    max_iterations: int = 10
+    on_max_iterations: Literal["ANSWER", "FAIL"] = "ANSWER"
+    budgets: list[str] = []
+    """Which of "tokens" and "cost" are limited."""
 
 
 class Assignment(_Record, frozen=True):
@@ -64,6 +116,7 @@ class Assignment(_Record, frozen=True):
     """What earlier attempts recorded, by name."""
     answers: dict[str, Json] = {}
     """What people answered to earlier attempts, by the question's key."""
+    agent: Brief | None = None
 
 
 class Success(_Record, frozen=True, tag="success"):
@@ -72,6 +125,8 @@ class Success(_Record, frozen=True, tag="success"):
     reads: Reads | None = None
     """None if it read nothing."""
     skill_version: str | None = None
+    degraded: bool = False
+    """An agent had to answer before it had finished."""
 
 
 class Failure(_Record, frozen=True, tag="failure"):
@@ -87,6 +142,8 @@ class Ask(_Record, frozen=True, tag="ask"):
     key: str
     prompt: str
     schema: Json = None
+    kind: Literal["question", "tool_approval", "budget"] = "question"
+    data: Json = None
 
 
 Outcome: TypeAlias = Success | Failure | Ask

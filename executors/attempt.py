@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Ask, Assignment, Call, Failure, Reads, Step, Success, merged_reads
+from phaseline.bridge.outcomes import Ask, Assignment, Call, Failure, Reads, Step, Success, Topic, merged_reads
 from phaseline.bridge.values import Json, copied
 from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.manifest import Changes, Tree
@@ -37,6 +37,9 @@ class Host(Protocol):
         """Returns once the record is durable. Raises `CancelledError` if the attempt no longer counts."""
 
     async def call(self, call: Call) -> Success | Failure: ...
+
+    async def consult(self, topic: Topic) -> Json:
+        """For an agent: its declarative tool sets as they are now, or whether the budget is spent."""
 
 
 class Variables(Mapping[str, Any]):
@@ -72,6 +75,7 @@ class Attempt:
         self.host = host
         self.question: Ask | None = None
         """What the skill has asked and has no answer to. Once set, it is the attempt's outcome."""
+        self.degraded = False
         self.reads_elsewhere: list[Reads] = []
         """Those of replayed steps and of callees."""
 

@@ -24,8 +24,9 @@ class Suspended(BaseException):
 class Context:
     """What a skill is called with. Values are the skill's own copies: changing one changes nothing in the flow."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, scope: str = "") -> None:
         self._attempt = attempt
+        self._scope = scope  # Keeps the steps, questions and keys of an agent's tool calls apart.
         self._assignment = attempt.assignment
         self._host = attempt.host
 
@@ -49,8 +50,12 @@ class Context:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt at this execution; another for each item, visit and rollback."""
-        return self._assignment.idempotency_key
+        """The same for every attempt at this execution; another for each item, visit and rollback.
+
+        In a tool, it belongs to the one call.
+        """
+        key = self._assignment.idempotency_key
+        return digest_of([key, self._scope])[-32:] if self._scope else key
 
     @cached_property
     def input(self) -> Any:
@@ -124,7 +129,7 @@ class Context:
 
     async def step(self, name: str, fn: Callable[[], Any]) -> Any:
         """Run `fn`, plain or async, and record its result and files. A later attempt gets the record instead."""
-        attempt, name = self._attempt, checked(str(name), "the step's name", self._host.limits)
+        attempt, name = self._attempt, checked(self._scope + str(name), "the step's name", self._host.limits)
         if attempt.uses["step", name]:
             raise ValueError(f"the step {name!r} has already run in this attempt; give each its own name")
         attempt.uses["step", name] += 1
@@ -146,7 +151,7 @@ class Context:
         """
         prompt, schema = checked([str(prompt), schema], "the question", self._host.limits)
         # By its words, so that an answer is never applied to a question that has changed.
-        asked = digest_of([prompt, schema])[-16:]
+        asked = self._scope + digest_of([prompt, schema])[-16:]
         self._attempt.uses["ask", asked] += 1
         key = f"{asked}.{self._attempt.uses['ask', asked]}"
         if key in self._assignment.answers:

@@ -1,4 +1,4 @@
-"""Finding skills in files, modules and objects."""
+"""Finding skills and tool sets in files, modules and objects."""
 
 import hashlib
 import importlib
@@ -6,12 +6,15 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias, cast
 
+from phaseline.bridge.outcomes import AGENT_SKILL
 from phaseline.executors.skill import Skill, skills_of
+from phaseline.executors.tools.marks import set_name_of
 from phaseline.executors.tracebacks import user_traceback
 
 Source: TypeAlias = str | os.PathLike[str] | ModuleType | Callable[..., Any]
@@ -21,26 +24,38 @@ class BadSkills(Exception):
     """A source of skills cannot be used."""
 
 
-def load_skills(sources: Iterable[Source] | Source) -> dict[str, Skill]:
-    """The skills by id, from Python files, module names, modules and decorated functions."""
+@dataclass(frozen=True)
+class Loaded:
+    skills: dict[str, Skill] = field(default_factory=dict)
+    tool_classes: dict[str, type] = field(default_factory=dict)
+
+
+def load(sources: Iterable[Source] | Source) -> Loaded:
+    """From Python files, module names, modules, and decorated functions and classes."""
     several = isinstance(sources, Iterable) and not isinstance(sources, str)
-    skills: dict[str, Skill] = {}
-    modules: dict[Path, ModuleType] = {}
+    loaded, modules = Loaded(), dict[Path, ModuleType]()
     for source in cast(Iterable[Source], sources if several else [sources]):
-        for each in _skills_in(source, modules):
-            known = skills.setdefault(each.id, each)
-            if known.function is not each.function:
+        holder = _import(source, modules) if isinstance(source, str | os.PathLike) else source
+        members: list[Any] = list(vars(holder).values()) if isinstance(holder, ModuleType) else [holder]
+        skills = [each for member in members for each in skills_of(member)]
+        classes = [(name, member) for member in members if (name := set_name_of(member))]
+        if not (skills or classes):
+            raise BadSkills(f"found no function marked with @skill, and no class with @toolset, in {source}")
+        for each in skills:
+            if (known := loaded.skills.setdefault(each.id, each)).function is not each.function:
                 raise BadSkills(f"two skills have the id {each.id!r}: {_place(known)} and {_place(each)}")
-    return skills
+        for name, cls in classes:
+            if (other := loaded.tool_classes.setdefault(name, cls)) is not cls:
+                raise BadSkills(
+                    f"two tool sets have the name {name!r}: {other.__name__} and {cls.__name__} in {source}"
+                )
+    if AGENT_SKILL in loaded.skills:
+        raise BadSkills(f"the id {AGENT_SKILL!r} is that of a built-in skill")
+    return loaded
 
 
-def _skills_in(source: Source, modules: dict[Path, ModuleType]) -> list[Skill]:
-    holder = _import(source, modules) if isinstance(source, str | os.PathLike) else source
-    members = vars(holder).values() if isinstance(holder, ModuleType) else [holder]
-    found = [each for member in members for each in skills_of(member)]
-    if not found:
-        raise BadSkills(f"found no function marked with @skill in {source}")
-    return found
+def load_skills(sources: Iterable[Source] | Source) -> dict[str, Skill]:
+    return load(sources).skills
 
 
 def _import(source: str | os.PathLike[str], modules: dict[Path, ModuleType]) -> ModuleType:

@@ -74,7 +74,7 @@ def _success(skill: Skill, attempt: Attempt, returned: object) -> Outcome:
         result = checked(returned, "result", attempt.host.limits)
     except NotJson as error:
         return Failure(storable(f"the skill {skill.id!r} returned what cannot be stored: {error}"), retryable=False)
-    return Success(result, attempt.changes(), attempt.reads(), skill.version)
+    return Success(result, attempt.changes(), attempt.reads(), skill.version, attempt.degraded)
 
 
 def _failure(error: BaseException) -> Failure:

@@ -71,7 +71,7 @@ def skill(id: Any = None, *, version: str | None = None) -> Any:
             inspect.signature(function).bind(None)
         except TypeError:
             raise TypeError(f"the skill {name!r} must take one argument, its Context") from None
-        stamp = _source_digest(function) if version is None else str(version)
+        stamp = source_digest(function) if version is None else str(version)
         marked = Skill(name, stamp, function, inspect.iscoroutinefunction(function))
         setattr(function, _MARK, (*skills_of(function), marked))
         return function
@@ -85,7 +85,7 @@ def skills_of(candidate: object) -> tuple[Skill, ...]:
     return marks if isinstance(marks, tuple) else ()
 
 
-def _source_digest(function: Callable[..., Any]) -> str | None:
+def source_digest(function: Callable[..., Any]) -> str | None:
     try:
         source = Path(inspect.getfile(inspect.unwrap(function))).read_bytes()
     except (OSError, TypeError):

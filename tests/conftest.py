@@ -12,6 +12,7 @@ from filelock import FileLock
 
 pytest.register_assert_rewrite("support", "cluster.harness")
 
+from support.models import ScriptedModel  # noqa: E402
 from support.rig import Rig  # noqa: E402
 from support.servers import kafka_address, s3_environment  # noqa: E402
 
@@ -20,6 +21,11 @@ _AT_THE_END = pytest.StashKey[contextlib.ExitStack]()
 
 
 def pytest_configure(config):
+    # No test may reach the model that a developer has set, nor spend their key.
+    for name in [
+        name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_")) or name == "PHASELINE_MODEL"
+    ]:
+        del os.environ[name]
     config.stash[_AT_THE_END] = contextlib.ExitStack()
 
 
@@ -77,3 +83,9 @@ async def rig(request, mode, tmp_path, monkeypatch):
         rig.join_cluster(servers.kafka)
     yield rig
     await rig.close()
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as model:
+        yield model

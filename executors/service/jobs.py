@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from phaseline.bridge.messages import Ack, AttemptMessage, Report, call_body, outcome_body
-from phaseline.bridge.outcomes import Ask, Call, Failure, Outcome, Step, Success
+from phaseline.bridge.outcomes import Ask, Call, Failure, Outcome, Step, Success, Topic
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.values import Json
 from phaseline.executors.service.lines import Away, Line
@@ -75,10 +75,14 @@ class Job:
 
     async def record_step(self, name: str, step: Step) -> None:
         message = {"step": {"name": name, "result": step.result, "files": step.files, "reads": step.reads}}
+        message["step"] |= {name: value for name, value in (("usage", step.usage), ("begins", step.begins)) if value}
         await asyncio.wrap_future(self._submit(self._record(message, step.files)))
 
     async def call(self, call: Call) -> Success | Failure:
         return await asyncio.wrap_future(self._submit(self._call(call)))
+
+    async def consult(self, topic: Topic) -> Json:
+        return await asyncio.wrap_future(self._submit(self.want({"topic": topic})))
 
     def block_on(self, work: Coroutine[Any, Any, Result]) -> Result:
         try:

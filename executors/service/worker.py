@@ -9,9 +9,10 @@ import aiohttp
 from yarl import URL
 
 from phaseline.bridge.messages import AttemptMessage
-from phaseline.bridge.outcomes import Failure, Outcome
+from phaseline.bridge.outcomes import AGENT_SKILL, Failure, Outcome
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.transports import describe
+from phaseline.executors.agent.settings import HOW_TO_SET_A_MODEL
 from phaseline.executors.runner import Runner
 from phaseline.executors.service.jobs import Job
 from phaseline.executors.service.lines import Channel, Line
@@ -72,6 +73,8 @@ class Worker:
             job.interrupt = self.runner.start(
                 skill, job.attempt.assignment(), job, lambda outcome: self._ended(job, outcome)
             )
+        elif job.attempt.skill_id == AGENT_SKILL:
+            self._ended(job, Failure(f"its executor has no model; there, {HOW_TO_SET_A_MODEL}", retryable=False))
         else:
             known = ", ".join(sorted(self.skills)[:20])
             self._ended(

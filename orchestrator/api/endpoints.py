@@ -1,5 +1,6 @@
 """The endpoints that take and give JSON."""
 
+from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
@@ -15,11 +16,15 @@ from phaseline.orchestrator.runtime.paging import page, read_cursor
 
 async def submit_definition(call: Call[bodies.SubmitQuery]) -> web.Response:
     query, source = call.query, await call.read("max_definition_bytes")
-    name = query.file_name or ("definition.yaml" if call.request.content_type.endswith("yaml") else None)
+    name = _file_name(call, query.file_name, "definition")
     stored, is_new = await call.engine.definitions.submit(
         source, name=name, default_id=query.default_id, dry_run=query.dry_run
     )
     return reply(stored, 201 if is_new else 200)
+
+
+def _file_name(call: Call[Any], given: str | None, stem: str) -> str | None:
+    return given or (f"{stem}.yaml" if call.request.content_type.endswith("yaml") else None)
 
 
 async def list_definitions(call: Call[PageQuery]) -> web.Response:
@@ -118,6 +123,24 @@ async def list_skills(call: Call[PageQuery]) -> web.Response:
 
 async def list_services(call: Call[PageQuery]) -> web.Response:
     return reply(call.engine.outposts.health(call.query.cursor, call.query.limit))
+
+
+async def list_tool_sets(call: Call[PageQuery]) -> web.Response:
+    return reply(call.engine.tool_sets.search(call.query.cursor, call.query.limit))
+
+
+async def get_tool_set(call: Call[Query]) -> web.Response:
+    return reply(call.engine.tool_sets.get(call["name"]))
+
+
+async def put_tool_set(call: Call[bodies.FileNameQuery]) -> web.Response:
+    source, file_name = await call.read("max_definition_bytes"), _file_name(call, call.query.file_name, "toolset")
+    stored, is_new = await call.engine.tool_sets.put(call["name"], source, file_name)
+    return reply(stored, 201 if is_new else 200)
+
+
+async def test_tool(call: Call[Query]) -> web.Response:
+    return reply(await call.engine.tool_sets.test(call["name"], call.engine.intake.body(await call.json())))
 
 
 async def health(call: Call[Query]) -> web.Response:

@@ -1,6 +1,7 @@
 """The table of routes."""
 
 from phaseline.bridge.messages import Report
+from phaseline.executors.tools.documents import ToolSetDocument
 from phaseline.orchestrator.api import attempts, downloads, endpoints, sse
 from phaseline.orchestrator.api.routing import Route
 from phaseline.orchestrator.core import bodies, resources
@@ -111,6 +112,15 @@ ROUTES = [
           "List the skills that run in this process", Page[resources.SkillInfo], PageQuery),
     Route("GET", "/v1/services", endpoints.list_services, "listServices",
           "List the services and their health", Page[resources.ServiceState], PageQuery),
+    Route("GET", "/v1/toolsets", endpoints.list_tool_sets, "listToolSets",
+          "List the tool sets that agents can use here", Page[resources.ToolSetInfo], PageQuery),
+    Route("GET", "/v1/toolsets/{name}", endpoints.get_tool_set, "getToolSet",
+          "Get a tool set", resources.ToolSetInfo),
+    Route("PUT", "/v1/toolsets/{name}", endpoints.put_tool_set, "putToolSet",
+          "Store a declarative tool set", resources.ToolSetInfo,
+          bodies.FileNameQuery, ToolSetDocument, {201: "A new version", 200: "Unchanged"}),
+    Route("POST", "/v1/toolsets/{name}/test", endpoints.test_tool, "testTool",
+          "Really call a declarative tool", resources.ToolOutcome, body=bodies.ToolTestBody),
     *ATTEMPT_ROUTES,
     Route("GET", "/healthz", endpoints.health, "getHealth",
           "Whether the process is up", resources.Health, public=True),

@@ -10,10 +10,11 @@ from typing import Any
 
 from phaseline.bridge.limits import Limits
 from phaseline.definitions.codegen import skills
+from phaseline.executors.agent.kit import Kit
 from phaseline.executors.registry import load_skills
 from phaseline.orchestrator.cli.demo_service import demo_service
 from phaseline.orchestrator.cli.local import LocalRun
-from phaseline.orchestrator.cli.project import compile_file, open_definition
+from phaseline.orchestrator.cli.project import Equipment, compile_file, open_definition
 from phaseline.orchestrator.cli.screen import Screen
 from phaseline.orchestrator.cli.settings import Settings, load_settings, warn_if_clustered
 from phaseline.orchestrator.client.sources import DefinitionFile
@@ -45,7 +46,7 @@ def run_demo(
             screen.line()
         # Of the user's settings it takes only the limits, so that it touches none of their stores or services.
         settings = Settings.model_construct(data_dir=Path(data_dir), limits=limits, services=services)
-        local = LocalRun(file, load_skills(skills), settings, screen, yes, out, tracebacks=False)
+        local = LocalRun(file, Equipment(load_skills(skills), Kit()), settings, screen, yes, out, tracebacks=False)
         return local.start(flow_input, files)
 
 

@@ -15,7 +15,7 @@ from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
-from phaseline.orchestrator.cli.project import skills_for
+from phaseline.orchestrator.cli.project import equipment_for
 from phaseline.orchestrator.cli.service_settings import check_secret
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.core.errors import Invalid
@@ -56,9 +56,11 @@ def _work(settings: Settings, source: Callable[[Worker], AbstractAsyncContextMan
     """`source` brings a worker its attempts, and gives the name of where they come from."""
     stdout = reserve_stdout()
     log_to_stderr("%(asctime)s %(levelname)s %(message)s")
-    if not settings.skills:
-        raise WrongUsage("name the skills to run with --skills")
-    skills = skills_for([], settings.skills)
+    equipment = equipment_for([], settings.model_copy(update={"toolset_files": []}))  # The orchestrator sends those.
+    agent = equipment.kit.skill
+    skills = {**equipment.skills, **({agent.id: agent} if equipment.kit.settings.models else {})}
+    if not skills:
+        raise WrongUsage("name the skills to run with --skills, or set a model to run agents")
     store = open_blob_store(settings.vfs) if settings.vfs else None
 
     async def work() -> None:

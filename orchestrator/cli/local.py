@@ -1,22 +1,19 @@
 """Running one flow with no server."""
 
 import logging
-import secrets
 import sys
-import time
 import zlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from phaseline.executors.skill import Skill
 from phaseline.orchestrator.cli.conductor import Conductor
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import run_async
 from phaseline.orchestrator.cli.progress import Progress
-from phaseline.orchestrator.cli.project import compile_file
+from phaseline.orchestrator.cli.project import Equipment, compile_file
 from phaseline.orchestrator.cli.questions import Questions
 from phaseline.orchestrator.cli.reports import show_what_waits
 from phaseline.orchestrator.cli.screen import Screen
@@ -29,7 +26,9 @@ from phaseline.orchestrator.client.sources import DefinitionFile
 from phaseline.orchestrator.core.admission import obstacles
 from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.resources import FlowState
+from phaseline.orchestrator.runtime.clock import WallClock
 from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
+from phaseline.orchestrator.runtime.flows import new_flow_id
 
 _CALLBACK_PORTS = range(20_000, 32_000)
 """Below those that the system hands out."""
@@ -38,7 +37,7 @@ _CALLBACK_PORTS = range(20_000, 32_000)
 @dataclass
 class LocalRun:
     file: DefinitionFile
-    skills: Mapping[str, Skill]
+    equipment: Equipment
     settings: Settings
     screen: Screen
     yes: bool
@@ -53,7 +52,13 @@ class LocalRun:
         self._compiled = compile_file(self.file, settings.engine_limits)
         services = service_configs(settings.services)
         self._options = Options(
-            settings.data_dir, self.skills, settings.vfs, settings.engine_limits, services, isolate_skills=True
+            settings.data_dir,
+            self.equipment.skills,
+            settings.vfs,
+            settings.engine_limits,
+            services,
+            isolate_skills=True,
+            kit=self.equipment.kit,
         )
         log_to_stderr("%(levelname)s: %(message)s")
         # The progress already shows each failed attempt, in its place.
@@ -66,8 +71,9 @@ class LocalRun:
         return run_async(self._resume(flow_id))
 
     async def _start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
-        flow_id = _new_flow_id()
+        flow_id = new_flow_id(WallClock())
         async with self._engine_for(flow_id) as engine:
+            await self._store_tool_sets(engine)
             session = EngineSession(engine)
             stored = await session.submit(self._compiled.source)
             flow = await session.start(stored.definition_id, flow_input, files=files, flow_id=flow_id)
@@ -108,18 +114,25 @@ class LocalRun:
         missing = NotFound(f"there is no flow {flow_id} in the data directory {self.settings.data_dir}")
         if not self.settings.data_dir.is_dir():
             raise missing
-        async with open_engine(replace(self._options, services={}, only_flow=_new_flow_id())) as engine:
+        async with open_engine(replace(self._options, services={}, only_flow=new_flow_id(WallClock()))) as engine:
             if (stored := engine.journal.store.flow(flow_id)) is None:
                 raise missing
             digest = engine.definitions.find(stored.definition_id, stored.version).digest
             plan = engine.definitions.plan(digest)
+            # Before the flow goes on, so that it finds a tool set that was mended meanwhile.
+            await self._store_tool_sets(engine)
+            faults = obstacles(plan, replace(engine.abilities, services=self._options.services))
         if plan.id != self._compiled.plan.id:
             raise Conflict(f'flow {flow_id} runs "{plan.id}", but {self.file.path} defines "{self._compiled.plan.id}"')
-        if faults := obstacles(plan, self._options.abilities):
+        if faults:
             raise Invalid(f"flow {flow_id} cannot go on", faults)
         if digest != self._compiled.digest:
             note = f"{self.file.path} has changed. This flow keeps the definition that it started with."
             self.screen.line((note, "yellow"))
+
+    async def _store_tool_sets(self, engine: Engine) -> None:
+        for document in self.equipment.tool_sets:
+            await engine.tool_sets.put(document["toolSetName"], document)
 
     async def _see_through(self, session: EngineSession, flow: Flow, known_seq: int) -> FlowState:
         self.flow_id = flow.id
@@ -137,8 +150,3 @@ class LocalRun:
         if not (sys.stdin and sys.stdin.isatty()):
             return None
         return Questions(self.screen if self.screen.is_terminal else Screen(sys.stderr))
-
-
-def _new_flow_id() -> str:
-    """In the engine's own form: ids that rise with time lie side by side in the store's indexes."""
-    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(5)}"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from phaseline.orchestrator.cli.commands import authoring, inspecting, rewinding, running, steering, tracing
+from phaseline.orchestrator.cli.commands import authoring, inspecting, rewinding, running, steering, tools, tracing
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [
@@ -53,6 +53,7 @@ app = typer.Typer(
 for section, commands in _SECTIONS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=section)(command)
+app.add_typer(tools.app, name="tools", rich_help_panel="Agents")
 
 
 def _print_version(wanted: bool) -> None:

@@ -15,9 +15,11 @@ from rich.live import Live
 from phaseline.orchestrator.cli.outline import as_text, show_value
 from phaseline.orchestrator.cli.screen import Part, Screen, styled
 from phaseline.orchestrator.cli.text import counted, duration, one_line
+from phaseline.orchestrator.core.flow.records import STARVED
 from phaseline.orchestrator.core.resources import Event, FlowError
 
 _MAX_LIVE_ROWS = 8
+_SHOWN_REPLY_CHARS = 60
 _ENDINGS = ("completed", "reused", "skipped", "failed", "cancelled")
 
 # For each kind of line: its mark, the mark in ASCII, and their style.
@@ -145,11 +147,7 @@ class Progress:
         if event.index is not None:
             self._on_item(event, name, event.index)
         elif event.status == "progress":
-            data = " ".join(f"{field}={as_text(value)}" for field, value in (event.data or {}).items())
-            note = one_line(f"{event.message or ''} {data}".strip())
-            if key in self._running:
-                self._running[key].note = note
-            self._piped_line(f"{name}: {note}")
+            self._on_progress(event, name, self._running.get(key))
         elif event.status == "running" and event.message is not None:
             self._line("said", (f"{name}: ", "dim"), event.message)
         elif event.status == "running":
@@ -164,6 +162,20 @@ class Progress:
             took = f" in {_between(ran.since, event.time)}" if ran else ""
             items = None if event.compensation else self._items.get(key[0])
             self._on_outcome(event, name, took + (f" ({items.summary()})" if items else ""))
+
+    def _on_progress(self, event: Event, name: str, running: _Running | None) -> None:
+        data, message = event.data or {}, event.message or ""
+        kind = data.get("kind") if self._plan.types.get(event.activity_id or "") == "AGENT" else None
+        if kind == "token":  # The end of the reply so far. A pipe gets only whole lines.
+            if running:
+                running.note = one_line((running.note if data.get("offset") else "") + message)[-_SHOWN_REPLY_CHARS:]
+            return
+        if kind in ("tool_call", "tool_result"):
+            data = data.get("arguments") or ({"error": data.get("content")} if data.get("isError") else {})
+        note = one_line(" ".join([message, *(f"{field}={as_text(value)}" for field, value in data.items())]).strip())
+        if running:
+            running.note = note
+        self._piped_line(f"{name}: {note}")
 
     def _on_item(self, event: Event, name: str, index: int) -> None:
         """Items are counted. Only one that has a fault, a question or something to say gets a line."""
@@ -190,7 +202,7 @@ class Progress:
             case "completed" if kind == "HUMAN":
                 self._line("other", name, (" decided", "dim"))  # The event does not say whether it was approved.
             case "completed" | "reused":
-                self._line("done", name, (f" {event.status}{took}{_attempt(event)}", "dim"))
+                self._line("done", name, (f" {event.status}{took}{_attempt(event)}", "dim"), _degraded(event))
             case "retrying" if event.data is None:
                 self._line("again", name, (" falls back to its local skill", "yellow"), cause)
                 self._traceback(event.error)
@@ -198,7 +210,7 @@ class Progress:
                 delay = _between(event.time, datetime.fromisoformat(event.data["retryAt"]))
                 self._line("again", name, (f" attempt {event.attempt} failed, retrying in {delay}", "yellow"), cause)
                 self._traceback(event.error)
-            case "waiting" if kind == "WAIT" and event.message:
+            case "waiting" if event.message and (kind == "WAIT" or event.message == STARVED):
                 self._line("other", name, (f" is {event.message}", "yellow"))
             case "waiting" if event.request and event.request.flow_id != event.flow_id:
                 self._line("waits", name, (f" waits for a person, in flow {event.request.flow_id}", "dim"))
@@ -223,7 +235,7 @@ class Progress:
         facts = [f"{self._phase_name(event.phase_id)} done in {duration(event.duration_ms or 0)}"]
         if event.files:
             facts.append(counted(len(event.files), "file"))
-        if tokens := (event.usage or {}).get("tokens"):
+        if tokens := event.usage and event.usage.tokens:
             facts.append(counted(tokens, "token"))
         self._screen.line((", ".join(facts), "dim"), indent=2)
 
@@ -292,6 +304,10 @@ class Progress:
 
     def _activity_name(self, activity_id: str, index: int | None = None) -> str:
         return self._plan.activity_names.get(activity_id, activity_id) + ("" if index is None else f"[{index}]")
+
+
+def _degraded(event: Event) -> Part:
+    return (", degraded: it had to answer before it had finished" if event.degraded else "", "yellow")
 
 
 def _attempt(event: Event) -> str:

@@ -39,6 +39,10 @@ class Prompts:
             return await self._escalation(request)
         if request.kind == "choice":
             return await self._choice(request)
+        if request.kind == "budget" and not await self._questions.yes_or_no("Raise it? No fails the flow."):
+            return await self._rejection()
+        if request.kind == "budget":
+            return {"decision": "approve", "value": await self._questions.form(request.value_schema)}
         if request.kind == "question":
             return await self._question(request)
         if request.value_schema is None:

@@ -8,7 +8,13 @@ from phaseline.orchestrator.cli.screen import Part, Screen, status_part
 from phaseline.orchestrator.cli.text import command_line, counted, one_line
 from phaseline.orchestrator.core.resources import ActivityState, AnswerOutcome, FlowState, Request, ServiceState
 
-_WAITS_FOR = {"answer": "an answer", "advance": "`advance`", "resume": "`resume`", "child": "a child"}
+_WAITS_FOR = {
+    "budget": "more of an ancestor's budget",
+    "answer": "an answer",
+    "advance": "`advance`",
+    "resume": "`resume`",
+    "child": "a child",
+}
 
 
 def local_time(time: datetime) -> str:

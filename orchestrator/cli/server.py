@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TextIO
 
+from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.server import serving
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
-from phaseline.orchestrator.cli.project import check_together, definitions_in, skills_for
+from phaseline.orchestrator.cli.project import check_together, definitions_in, equipment_for
 from phaseline.orchestrator.cli.service_settings import service_configs
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.client.sources import DefinitionFile
@@ -19,6 +21,8 @@ from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
 logger = logging.getLogger("phaseline")
 
 _SUBMIT_AGAIN_S = 2
+
+Submit = Callable[[Engine], Awaitable[None]]
 
 
 def serve_with(settings: Settings) -> None:
@@ -30,38 +34,47 @@ def serve_with(settings: Settings) -> None:
     if settings.definitions and not files:
         logger.warning("there is no definition in %s", settings.definitions)
     check_together(files, settings.engine_limits)
-    skills = skills_for(files, settings.skills)
+    equipment, limits = equipment_for(files, settings), settings.engine_limits
     options = Options(
-        settings.data_dir, skills, settings.vfs, settings.engine_limits, services, kafka, isolate_skills=True
+        settings.data_dir,
+        equipment.skills,
+        settings.vfs,
+        limits,
+        services,
+        kafka,
+        isolate_skills=True,
+        kit=equipment.kit,
     )
-    run_async(_serve(options, files, settings, stdout))
+    run_async(_serve(options, partial(_submit, files, equipment.tool_sets), settings, stdout))
 
 
-async def _serve(options: Options, files: Sequence[DefinitionFile], settings: Settings, stdout: TextIO) -> None:
+async def _serve(options: Options, submit: Submit, settings: Settings, stdout: TextIO) -> None:
     async with open_engine(options) as engine:
         # A node listens first, so that a health check does not kill it in the middle of a long rebuild.
         engine.is_starting = options.kafka is not None
         if not engine.is_starting:
-            await _submit(engine, files)
+            await submit(engine)
         async with serving(engine, settings.host, settings.port, settings.token, public_url=settings.public_url) as url:
             if engine.is_starting:
-                await _join(engine, files)
+                await _join(engine, submit)
             print(f"Phaseline is serving at {url}", file=stdout, flush=True)
             raise Unavailable(await asyncio.shield(engine.journal.failure))
 
 
-async def _join(engine: Engine, files: Sequence[DefinitionFile]) -> None:
+async def _join(engine: Engine, submit: Submit) -> None:
     """An outage now is waited out, as it would be a moment later."""
     while engine.is_starting:
         await engine.journal.catch_up(patiently=True)
         try:
-            await _submit(engine, files)
+            await submit(engine)
             engine.is_starting = False
         except Unavailable as outage:
             logger.warning("the definitions cannot be submitted yet: %s", outage)
             await asyncio.sleep(_SUBMIT_AGAIN_S)
 
 
-async def _submit(engine: Engine, files: Sequence[DefinitionFile]) -> None:
+async def _submit(files: Sequence[DefinitionFile], tool_sets: Sequence[Json], engine: Engine) -> None:
+    for document in tool_sets:
+        await engine.tool_sets.put(document["toolSetName"], document)
     for file in files:
         await engine.definitions.submit(file.data, name=str(file.path), default_id=file.default_id)

@@ -30,6 +30,10 @@ def _split(value: object) -> object:
     return [each for each in value.split(os.pathsep) if each] if isinstance(value, str) else value
 
 
+def _words(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def _public_url(url: str | None) -> str | None:
     if url is not None and not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#@\s]*)?", url):
         raise ValueError("expected a URL such as http://orchestrator:8700, with no user name, password or query")
@@ -51,6 +55,12 @@ class Settings(BaseSettings):
     public_url: Annotated[str | None, AfterValidator(_public_url)] = None
     services: Annotated[Tables, NoDecode] = {}
     kafka: Annotated[dict[str, Any], NoDecode] = {}
+    model: str | None = None
+    models: dict[str, Any] = {}
+    toolsets: dict[str, Any] = {}
+    mcp: dict[str, Any] = {}
+    allowed_hosts: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
+    toolset_files: Annotated[list[Path], NoDecode, BeforeValidator(_split)] = []
     secret: str | None = None
     """An executor's own. What an orchestrator sends to a service is in `services`."""
     concurrency: PositiveInt = 256
@@ -85,6 +95,8 @@ def load_settings(
         raise WrongUsage("PHASELINE_LIMITS is not JSON; set one limit with PHASELINE_LIMITS__<NAME>") from None
     variables.pop("services", None)
     variables.pop("kafka", None)
+    for name in variables.keys() & {"models", "toolsets", "mcp"}:  # Their keys would lose their letter case.
+        raise WrongUsage(f'PHASELINE_{name.upper()} is not read; in phaseline.toml, a value may be {{env = "NAME"}}')
     layers = [
         _anchored(_checked(in_file, f"{path}: "), path.parent),
         _checked(variables, "PHASELINE_"),
@@ -156,6 +168,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         anchored["skills"] = [
             each if is_module_name(each) else str(folder / Path(each).expanduser()) for each in values["skills"]
         ]
+    if "toolset_files" in values:
+        anchored["toolset_files"] = [folder / each.expanduser() for each in values["toolset_files"]]
     if "vfs" in values and "://" not in values["vfs"]:
         anchored["vfs"] = str(folder / Path(values["vfs"]).expanduser())
     return values | anchored

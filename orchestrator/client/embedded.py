@@ -10,7 +10,8 @@ from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
-from phaseline.executors.registry import BadSkills, Source, load_skills
+from phaseline.executors.agent.kit import Kit
+from phaseline.executors.registry import BadSkills, Source, load
 from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend
 from phaseline.orchestrator.client.session import Session, StrPath
 from phaseline.orchestrator.core.bodies import DiffQuery, FlowsQuery
@@ -23,10 +24,11 @@ from phaseline.vfs.manifest import File
 class Orchestrator(Session):
     """Runs flows, and on opening goes on with those that `data_dir` holds.
 
-    `skills` takes files, module names, modules and decorated functions. `vfs` is an fsspec URL for the bytes of
+    `skills` takes files, module names, modules and decorated objects. `vfs` is an fsspec URL for the bytes of
     files, and `limits` sets limits by name. `services` maps a name to a URL, a list of them, or a dict with `url`,
     `secret` and `ca_file`. They call back to `callback_host` and `callback_port`, by way of `public_url` if given.
-    With `kafka`, as `HOST:PORT` or a dict of settings, it is a node of a cluster.
+    With `kafka`, as `HOST:PORT` or a dict of settings, it is a node of a cluster. The arguments from `model` on are
+    for agents, and have the form of the settings with those names.
     """
 
     def __init__(
@@ -41,12 +43,22 @@ class Orchestrator(Session):
         callback_host: str = "127.0.0.1",
         callback_port: int = 0,
         public_url: str | None = None,
+        model: str | None = None,
+        models: Mapping[str, Mapping[str, Any]] | None = None,
+        toolsets: Mapping[str, Mapping[str, Any]] | None = None,
+        mcp: Mapping[str, Mapping[str, Any]] | None = None,
+        allowed_hosts: Sequence[str] = (),
     ) -> None:
         super().__init__()
         try:
             configs = {name: ServiceConfig.of(given) for name, given in (services or {}).items()}
             cluster = None if kafka is None else KafkaConfig.of(kafka)
-            self._options = Options(Path(data_dir), load_skills(skills), vfs, Limits(**limits or {}), configs, cluster)
+            loaded = load(skills)
+            for_agents = {"model": model, "models": models, "toolsets": toolsets, "mcp": mcp}
+            kit = Kit(loaded.tool_classes, for_agents | {"allowed_hosts": allowed_hosts})
+            self._options = Options(
+                Path(data_dir), loaded.skills, vfs, Limits(**limits or {}), configs, cluster, kit=kit
+            )
         except (BadSkills, ValueError) as error:
             raise Invalid(str(error)) from error.__cause__
         self._callbacks = callback_host, callback_port, public_url
@@ -119,6 +131,15 @@ class EngineBackend:
 
     async def services(self, cursor: str | None) -> Json:
         return (await self._current()).outposts.health(cursor, PAGE_ITEMS)
+
+    async def tool_sets(self, cursor: str | None) -> Json:
+        return (await self._current()).tool_sets.search(cursor, PAGE_ITEMS)
+
+    async def put_tool_set(self, document: Json) -> Json:
+        return (await (await self._current()).tool_sets.put(document["toolSetName"], document))[0]
+
+    async def test_tool(self, name: str, body: Json) -> Json:
+        return await (await self._current()).tool_sets.test(name, self._engine.intake.body(body))
 
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         if deliveries := (await self._current()).subscriptions.follow(flow_id, after_seq):

@@ -123,6 +123,15 @@ class _HttpBackend:
     async def services(self, cursor: str | None) -> Json:
         return await self._page(["services"], cursor)
 
+    async def tool_sets(self, cursor: str | None) -> Json:
+        return await self._page(["toolsets"], cursor)
+
+    async def put_tool_set(self, document: Json) -> Json:
+        return await self._call("PUT", ["toolsets", document["toolSetName"]], {}, _encode(document))
+
+    async def test_tool(self, name: str, body: Json) -> Json:
+        return await self._call("POST", ["toolsets", name, "test"], {}, _encode(body))
+
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         """Only the server's 204 ends this, since a stream may also end because the server is stopping."""
         while True:

@@ -1,5 +1,6 @@
 """The methods that `Orchestrator` and `Client` share."""
 
+import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -11,9 +12,10 @@ from typing import Any, Self, TypeAlias
 from pydantic import BaseModel
 
 from phaseline.bridge.faults import Fault
+from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.client.flow import Flow
-from phaseline.orchestrator.client.sources import read_definition
+from phaseline.orchestrator.client.sources import read_definition, tool_set_in
 from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.resources import (
     AnswerOutcome,
@@ -22,6 +24,8 @@ from phaseline.orchestrator.core.resources import (
     Receipt,
     Request,
     ServiceState,
+    ToolOutcome,
+    ToolSetInfo,
 )
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -118,6 +122,18 @@ class Session(ABC):
 
     def services(self) -> AsyncIterator[ServiceState]:
         return all_items(ServiceState, self._backend.services)
+
+    def toolsets(self) -> AsyncIterator[ToolSetInfo]:
+        return all_items(ToolSetInfo, self._backend.tool_sets)
+
+    async def put_toolset(self, toolset: StrPath | Mapping[str, Any]) -> ToolSetInfo:
+        """Store a declarative tool set, given as a file or a dict. Raises `Invalid`."""
+        document = await asyncio.to_thread(tool_set_in, toolset, Limits())
+        return as_model(ToolSetInfo, await self._backend.put_tool_set(document))
+
+    async def test_tool(self, toolset: str, tool: str, arguments: Mapping[str, Any] | None = None) -> ToolOutcome:
+        """Really call a declarative tool, and give what a model would be told."""
+        return as_model(ToolOutcome, await self._backend.test_tool(toolset, given(tool=tool, arguments=arguments)))
 
 
 def _named(files: Mapping[str, str | bytes | Path] | Iterable[StrPath]) -> list[tuple[str, bytes | Path]]:

@@ -1,9 +1,15 @@
-"""Finding a definition's file."""
+"""Reading definitions and tool sets from files."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Unreadable
+from phaseline.orchestrator.core.tool_sets import read_tool_set
 
 _NAMES = ("definition.json", "definition.yaml", "definition.yml")
 
@@ -28,5 +34,16 @@ def read_definition(path: Path) -> DefinitionFile:
                 raise Unreadable(f"expected one of {', '.join(_NAMES)} in {path}, but found {len(found)}")
             path = found[0]
         return DefinitionFile(path, path.read_bytes())
+    except OSError as error:
+        raise Unreadable(f"cannot read {path}: {error.strerror}") from error
+
+
+def tool_set_in(source: str | os.PathLike[str] | Mapping[str, Any], limits: Limits) -> Json:
+    """A document with no fault. A file that does not name its set gives it its own name."""
+    if isinstance(source, Mapping):
+        return read_tool_set(source, None, None, limits)
+    path = Path(source)
+    try:
+        return read_tool_set(path.read_bytes(), str(path), path.stem, limits)
     except OSError as error:
         raise Unreadable(f"cannot read {path}: {error.strerror}") from error

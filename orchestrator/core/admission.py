@@ -1,10 +1,14 @@
 """Whether this engine can run a plan. What it cannot do is refused before the flow starts, never ignored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from phaseline.bridge.faults import Fault, did_you_mean
 from phaseline.bridge.names import name_fault
+from phaseline.bridge.outcomes import AGENT_SKILL, Brief
+from phaseline.orchestrator.core.flow.agents import brief_for
+from phaseline.orchestrator.core.flow.budgets import amounts
+from phaseline.orchestrator.core.flow.records import Briefing
 from phaseline.orchestrator.core.plan import Activity, Agent, Human, Plan, Task
 
 
@@ -15,24 +19,39 @@ class Abilities:
     skills: Collection[str]
     services: Collection[str] = ()
     queues: bool = False
+    agent_obstacles: Callable[[Brief], Iterable[str]] = lambda brief: ()
 
 
-def obstacles(plan: Plan, abilities: Abilities) -> list[Fault]:
-    faults = [Fault("budget", _not_built("budget"))] if plan.budget else []
-    for activity in plan.activities:
-        faults += [Fault(f'activity "{activity.id}"', message) for message in _activity_obstacles(activity, abilities)]
-    return faults
+def obstacles(plan: Plan, abilities: Abilities, budgets: Collection[str] = ()) -> list[Fault]:
+    """`budgets` says which of "tokens" and "cost" its ancestors limit."""
+    limited = limited_in(plan, budgets)
+    return [
+        Fault(f'activity "{activity.id}"', message)
+        for activity in plan.activities
+        for message in [*_activity_obstacles(activity, abilities), *_agent_obstacles(activity, abilities, limited)]
+    ]
+
+
+def limited_in(plan: Plan, above: Collection[str]) -> list[str]:
+    return sorted({*above, *(amounts(plan.budget) if plan.budget else ())})
+
+
+def _agent_obstacles(activity: Activity, abilities: Abilities, limited: list[str]) -> Iterable[str]:
+    """An executor has settings of its own, and judges for itself."""
+    work, policy = activity.work, activity.policy
+    if isinstance(work, Agent) and (policy.executor == "local" or policy.fallback_skill_id == AGENT_SKILL):
+        return abilities.agent_obstacles(brief_for(work, Briefing(), limited))
+    return ()
 
 
 def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[str]:
     work, policy = activity.work, activity.policy
     needs = {
-        "the type AGENT": isinstance(work, Agent),
         "assignees": isinstance(work, Human) and work.assignees is not None,
         "approvals": isinstance(work, Human) and work.approvals > 1,
     }
     yield from (_not_built(feature) for feature, needed in needs.items() if needed)
-    local_skills = [policy.fallback_skill_id] if policy.fallback_skill_id else []
+    local_skills = [each for each in [policy.fallback_skill_id] if each and each != AGENT_SKILL]
     if isinstance(work, Task) and policy.executor == "local":
         local_skills.append(work.skill_id)
     if activity.compensate and policy.executor == "local":

@@ -66,6 +66,11 @@ class StartBody(Body):
     flow_id: FlowId | None = Field(None, description="Makes the request safe to repeat")
 
 
+class ToolTestBody(Body):
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
 class AnswerBody(Body):
     decision: str
     value: Any = None
@@ -189,3 +194,7 @@ class VariablesQuery(Query):
 class BlobQuery(Query):
     path: str = Field("/", description="Where the attempt sees the file")
     grant: str | None = Field(None, pattern=r"^[0-9]{1,12}-[0-9a-f]+$", description="From a pointer")
+
+
+class FileNameQuery(Query):
+    file_name: str | None = Field(None, description="For messages, and to tell YAML by its ending")

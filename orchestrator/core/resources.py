@@ -23,6 +23,15 @@ class FlowError(Resource):
     traceback: str | None
 
 
+class Usage(Resource):
+    """What models have been paid."""
+
+    tokens: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+
+
 class Request(Resource):
     """Something that waits for a person."""
 
@@ -30,7 +39,7 @@ class Request(Resource):
     flow_id: str
     activity_id: str | None
     phase_id: str | None
-    kind: str = Field(description="confirm, choice, form, question or escalation")
+    kind: str = Field(description="confirm, choice, form, question, tool_approval, budget or escalation")
     service: str | None = Field(description="On an escalation, the service whose work it is about")
     prompt: str
     decisions: list[str]
@@ -55,6 +64,7 @@ class PhaseState(Resource):
     display_name: str
     status: Literal["pending", "running", "paused", "done", "skipped", "failed", "rolled_back"]
     visits: int
+    usage: Usage = Field(description="Of all its visits")
 
 
 class LateResult(Resource):
@@ -85,6 +95,8 @@ class ActivityState(Resource):
     items: ItemCounts | None = Field(description="Under forEach")
     child_flow_id: str | None
     late_results: list[LateResult]
+    usage: Usage | None
+    degraded: bool = Field(description="An agent had to answer before it had finished")
 
 
 class FlowSummary(Resource):
@@ -101,7 +113,7 @@ class FlowState(FlowSummary):
 
     parent_flow_id: str | None
     forked_from: str | None
-    paused_for: Literal["answer", "advance", "resume", "child"] | None
+    paused_for: Literal["answer", "advance", "resume", "child", "budget"] | None
     seq: int
     updated_at: datetime
     phases: list[PhaseState]
@@ -109,6 +121,8 @@ class FlowState(FlowSummary):
     input: dict[str, Any]
     vars: dict[str, Any]
     requests: list[Request] = Field(description="The open ones, its descendants' too")
+    usage: Usage = Field(description="With its descendants', and with what was rolled back")
+    budget: dict[str, int | float] | None
     output: Any
     error: FlowError | None
 
@@ -234,7 +248,8 @@ class Event(Resource):
     data: Any = None
     reason: str | None = None
     duration_ms: int | None = None
-    usage: dict[str, Any] | None = None
+    usage: Usage | None = None
+    degraded: bool | None = None
     from_phase_id: str | None = None
     to_phase_id: str | None = None
     feedback: str | None = None
@@ -271,6 +286,31 @@ class SkillInfo(Resource):
     skill_id: str
     version: str | None
     description: str
+
+
+class ToolInfo(Resource):
+    name: str
+    description: str
+    parameters: dict[str, Any] = Field(description="A JSON Schema")
+    effect: Literal["RETRYABLE", "ONCE"]
+
+
+class ToolSetInfo(Resource):
+    name: str
+    kind: Literal["builtin", "python", "http", "mcp"]
+    description: str
+    version: int | None = Field(description="Of a declarative set")
+    document: dict[str, Any] | None = Field(description="Of a declarative set")
+    obstacles: list[str] = Field(description="What the server's settings lack for it")
+    tools: list[ToolInfo] | None = Field(description="Null for an MCP server, which is asked when an agent runs")
+
+
+class ToolOutcome(Resource):
+    """What a model would be told."""
+
+    result: Any
+    error: str | None
+    duration_ms: int
 
 
 class EndpointState(Resource):

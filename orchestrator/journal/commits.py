@@ -7,6 +7,7 @@ from phaseline.orchestrator.core.catalog import DefinitionEvent
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.events import FlowEvent
 from phaseline.orchestrator.core.streams import Record, Summary
+from phaseline.orchestrator.core.tool_sets import ToolSetStored
 
 FORMAT = 1
 """The version of what is stored. A release reads its own and every earlier one."""
@@ -14,7 +15,7 @@ FORMAT = 1
 
 class Body(Record, frozen=True):
     time_ms: int
-    events: list[FlowEvent | DefinitionEvent]
+    events: list[FlowEvent | DefinitionEvent | ToolSetStored]
     summary: Summary | None = None
 
 

@@ -153,6 +153,11 @@ class Store:
                  WHERE id = ? AND format = ?"""
         return next((Snapshot(*row) for row in self._rows(sql, stream_id, snapshot_format)), None)
 
+    def names_in(self, namespace: str) -> list[str]:
+        """Of the streams of one kind."""
+        sql = "SELECT id FROM streams WHERE id > ?1 || '/' AND id < ?1 || '0' ORDER BY id"
+        return [row[0].partition("/")[2] for row in self._rows(sql, namespace)]
+
     # Due work
 
     def busy_streams(self, duty: Duty, runners: Sequence[str] | None = None) -> list[str]:

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 from phaseline.bridge.tasks import Tasks
 from phaseline.orchestrator.core.errors import NotFound, Unavailable
 from phaseline.orchestrator.core.flow import children, commands, parents
 from phaseline.orchestrator.core.flow.decide import expect_started
-from phaseline.orchestrator.core.flow.records import CHILD_MARK, gist
+from phaseline.orchestrator.core.flow.records import CHILD_MARK
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
@@ -34,10 +35,10 @@ class Couriers:
         """Whether anything is due."""
         for key in flow.orders_due:
             if (flow.id, key) not in self._under_way:
-                self._send(flow.id, key, self._direct(*children.direction(flow, key)))
+                self._send(flow.id, key, partial(self._direct, *children.direction(flow, key)))
         has_news = parents.has_news(flow)
         if has_news and (flow.id, _NEWS) not in self._under_way:
-            self._send(flow.id, _NEWS, self._tell_parent(flow.id))
+            self._send(flow.id, _NEWS, partial(self._tell_parent, flow.id))
         return has_news or bool(flow.orders_due)
 
     async def tell_ancestors(self, flow_id: str | None) -> None:
@@ -46,10 +47,10 @@ class Couriers:
             while flow_id and CHILD_MARK in flow_id:
                 flow_id = await self._tell_parent(flow_id)
 
-    def _send(self, flow_id: str, key: str, errand: Awaitable[object]) -> None:
+    def _send(self, flow_id: str, key: str, errand: Callable[[], Awaitable[object]]) -> None:
         async def run() -> None:
             try:
-                await errand
+                await errand()
             except Unavailable:
                 await asyncio.sleep(_AGAIN_S)
             except Exception:
@@ -75,9 +76,7 @@ class Couriers:
             parent_id, hear = found
             with contextlib.suppress(NotFound):
                 await self._flows.ask(parent_id, hear, _nothing)
-            news = hear.news
-            told = gist(news.generation, news.status, [each["requestId"] for each in news.requests])
-            await self._flows.ask(child_id, commands.Told(news.generation, told), _nothing)
+            await self._flows.ask(child_id, commands.Told(hear.news.generation, hear.news.gist), _nothing)
             return parent_id
 
 

@@ -4,24 +4,28 @@ import asyncio
 import contextlib
 import shutil
 import traceback
+from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from filelock import FileLock, Timeout
 
 from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
+from phaseline.bridge.outcomes import AGENT_SKILL, Brief, Topic
 from phaseline.bridge.tasks import Tasks
+from phaseline.bridge.values import Json
+from phaseline.executors.agent.kit import Kit
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.core.admission import Abilities
 from phaseline.orchestrator.core.catalog import is_definition
 from phaseline.orchestrator.core.errors import Invalid, Unavailable
-from phaseline.orchestrator.core.flow import decide
+from phaseline.orchestrator.core.flow import budgets, decide
 from phaseline.orchestrator.core.flow.activities import Surroundings
 from phaseline.orchestrator.core.flow.commands import Abort
 from phaseline.orchestrator.core.plan import Policy
@@ -42,10 +46,12 @@ from phaseline.orchestrator.runtime.inbox import Inbox
 from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.lineage import Lineage
 from phaseline.orchestrator.runtime.local import LocalAttempts
+from phaseline.orchestrator.runtime.remote.desks import Standing
 from phaseline.orchestrator.runtime.schedules import Schedules
 from phaseline.orchestrator.runtime.steering import Steering
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
+from phaseline.orchestrator.runtime.tool_sets import ToolSets
 from phaseline.vfs.store import BlobStore
 
 if TYPE_CHECKING:
@@ -68,14 +74,11 @@ class Options:
     """Run `async def` skills on an event loop apart from the engine's."""
     only_flow: str | None = None
     """Look after this flow alone, and leave the others in the data directory as they are. Arm no schedule."""
+    kit: Kit = field(default_factory=Kit)
 
     @property
     def is_called_back(self) -> bool:
         return bool(self.services or self.kafka)
-
-    @property
-    def abilities(self) -> Abilities:
-        return Abilities(self.skills, self.services, queues=self.kafka is not None)
 
 
 class Engine:
@@ -89,14 +92,17 @@ class Engine:
         self.intake = Intake(blobs, options.limits)
         self.definitions = Definitions(journal, clock, options.limits, arms_schedules=not options.only_flow)
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
-        around = Surroundings(membership.runner, options.limits, self._skill_version)
+        self.tool_sets = ToolSets(journal, clock, options.kit, options.limits)
+        self.abilities = Abilities(options.skills, options.services, options.kafka is not None, self._agent_obstacles)
+        self._skills = ChainMap({AGENT_SKILL: options.kit.skill}, cast(dict[str, Skill], options.skills))
+        around = Surroundings(membership.runner, options.limits, self._skill_version, self.tool_sets.digest)
         self.streams = CommitLoop(decide.Flows(self.definitions.plan, around), journal, clock)
         self._couriers = Couriers(self.streams, journal)
         self.flows = Flows(
-            self.streams, store, self.definitions, self.subscriptions, self.intake, options.abilities, clock
+            self.streams, store, self.definitions, self.subscriptions, self.intake, self.abilities, clock
         )
         self.steering = Steering(
-            self.streams, self.flows, self.definitions, self._couriers, self.intake, options.abilities
+            self.streams, self.flows, self.definitions, self._couriers, self.intake, self.abilities
         )
         self.inbox = Inbox(self.streams, store, self.intake, self._couriers)
         self.files = PublishedFiles(self.flows, blobs)
@@ -107,13 +113,14 @@ class Engine:
         self.local = LocalAttempts(
             self.streams,
             self.subscriptions,
-            options.skills,
+            self._skills,
             runner,
             blobs.patient(),
             options.limits,
             lambda *call: self.outposts.call(*call),
+            self._consult,
         )
-        self._schedules = Schedules(self.definitions, self.streams, journal, options.abilities, self._looks_after)
+        self._schedules = Schedules(self.definitions, self.streams, journal, self.abilities, self._looks_after)
         self.dispatcher = Dispatcher(self.streams, self.local, lambda: self.outposts, membership, self._couriers)
         self._timers = Timers(journal, clock, self._tick, lambda: self.duty)
         self.streams.on_durable = self.dispatcher.reconcile
@@ -125,13 +132,20 @@ class Engine:
         from phaseline.orchestrator.runtime.remote.outposts import Outposts
 
         return Outposts(
-            self.options.services, self.streams, self.subscriptions, self.journal, self._blobs, self.options.limits
+            self.options.services,
+            self.streams,
+            self.subscriptions,
+            self.journal,
+            self._blobs,
+            self.options.limits,
+            self._consult,
         )
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self.definitions.streams.close)
+            stack.push_async_callback(self.tool_sets.streams.close)
             stack.push_async_callback(self.streams.close)
             stack.callback(self.subscriptions.close)
             stack.callback(self.local.close)
@@ -171,11 +185,21 @@ class Engine:
 
     def _skill_version(self, policy: Policy, skill_id: str) -> str | None:
         if policy.executor == "local":
-            return skill.version if (skill := self.options.skills.get(skill_id)) else None
+            return skill.version if (skill := self._skills.get(skill_id)) else None
         if policy.executor == "queue":
             return self._membership.version_at(policy.service or "", skill_id)
         gate = self.outposts.gates.get(policy.service or "")
         return gate.service.version_of(skill_id) if gate else None
+
+    def _agent_obstacles(self, brief: Brief) -> Iterator[str]:
+        return self.options.kit.obstacles(brief, self.tool_sets.documents(brief.tool_sets), self.options.limits)
+
+    async def _consult(self, standing: Standing, topic: Topic) -> Json:
+        if topic == "budget":
+            return {"isSpent": await self.streams.read(standing.flow.id, budgets.is_spent)}
+        await self.journal.catch_up()
+        brief = standing.assignment.agent
+        return {"toolSets": self.tool_sets.documents(brief.tool_sets if brief else ())}
 
     def _abort(self, flow_id: str, command: object, bug: Exception) -> None:
         if not isinstance(command, Abort):

@@ -83,8 +83,7 @@ class Flows:
             raise Conflict(f"flow {flow_id} was purged, and its id cannot be used again") from None
 
     def new_id(self) -> str:
-        """Ids that rise with time land side by side in the store's indexes."""
-        return f"{self._clock.now_ms():011x}{secrets.token_hex(5)}"
+        return new_flow_id(self._clock)
 
     async def read(self, flow_id: str, view: Callable[[Flow], View]) -> View:
         def view_if_started(flow: Flow) -> View:
@@ -123,6 +122,11 @@ class Flows:
         return page(
             list(islice(entries, limit + 1)), limit, lambda entry: entry[0], lambda entry: _history_view(*entry)
         )
+
+
+def new_flow_id(clock: Clock) -> str:
+    """Ids that rise with time land side by side in the store's indexes."""
+    return f"{clock.now_ms():011x}{secrets.token_hex(5)}"
 
 
 def _view_unless_running(flow: Flow) -> dict[str, Json] | None:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Call, Failure, Outcome, Step, Success
+from phaseline.bridge.outcomes import Call, Failure, Outcome, Step, Success, Topic
 from phaseline.bridge.values import Json
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
@@ -18,7 +18,7 @@ from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
-from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk
+from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Consultant, Desk
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.manifest import Tree
@@ -40,12 +40,14 @@ class LocalAttempts:
         blobs: Blobs,
         limits: Limits,
         call: Callable[[Desk, Call], Awaitable[Success | Failure]],
+        consult: Consultant,
     ) -> None:
         self.flows = flows
         self.subscriptions = subscriptions
         self.blobs = blobs
         self.limits = limits
         self.call = call
+        self.consult = consult
         self.running: set[_Attempt] = set()
         self._skills = skills
         self._runner = runner
@@ -110,10 +112,16 @@ class _Attempt:
         self._local.on_loop(self._say, text)
 
     async def record_step(self, name: str, step: Step) -> None:
-        await self._local.await_on_loop(self._record_step(name, step))
+        await self._local.await_on_loop(self._patiently(lambda desk: desk.record_step(name, step)))
 
     async def call(self, call: Call) -> Success | Failure:
         return await self._local.await_on_loop(self._call(call))
+
+    async def consult(self, topic: Topic) -> Json:
+        async def ask(desk: Desk) -> Json:
+            return await self._local.consult(await desk.standing(), topic)
+
+        return await self._local.await_on_loop(self._patiently(ask))
 
     def report(self, outcome: Outcome) -> None:
         self._reported, self.interrupt = True, None
@@ -128,11 +136,11 @@ class _Attempt:
         if self.interrupt:
             self.interrupt()
 
-    async def _record_step(self, name: str, step: Step) -> None:
-        # The step's effect has happened, so its record waits out a store that cannot be written.
+    async def _patiently(self, errand: Callable[[Desk], Awaitable[Result]]) -> Result:
+        """Work has been done by now, so the attempt waits out a store that cannot be used."""
         while not self.cancelled:
             try:
-                return await self._desk().record_step(name, step)
+                return await errand(self._desk())
             except Unavailable:
                 await asyncio.sleep(_STORE_AGAIN_S)
         raise asyncio.CancelledError

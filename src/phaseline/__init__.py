@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from phaseline.executors.context import Context
     from phaseline.executors.skill import NonRetryable, Retry, skill
+    from phaseline.executors.tools.marks import tool, toolset
     from phaseline.orchestrator.client.embedded import Orchestrator
     from phaseline.orchestrator.client.flow import Flow
     from phaseline.orchestrator.client.http import Client
@@ -34,12 +35,15 @@ __all__ = [
     "Retry",
     "Unavailable",
     "skill",
+    "tool",
+    "toolset",
 ]
 
 # Each name loads on first use, so that a skill's file or `phaseline --help` does not pay for the engine.
 _HOMES = {
     "executors.context": ("Context",),
     "executors.skill": ("NonRetryable", "Retry", "skill"),
+    "executors.tools.marks": ("tool", "toolset"),
     "orchestrator.client.embedded": ("Orchestrator",),
     "orchestrator.client.flow": ("Flow",),
     "orchestrator.client.http": ("Client",),

@@ -31,6 +31,9 @@ Services = Annotated[
     Option("--service", metavar="NAME=URL", help="A service. Repeatable; the same name again adds an endpoint."),
 ]
 Skills = Annotated[list[str] | None, Option("--skills", metavar="PY", help="A file or module of skills. Repeatable.")]
+ToolSets = Annotated[
+    list[Path] | None, Option("--toolsets", metavar="PATH", help="A declarative tool set, or a folder. Repeatable.")
+]
 TopicPrefix = Annotated[
     str | None, Option("--topic-prefix", metavar="P", help="Of the cluster's topics. Default: phaseline")
 ]

@@ -18,6 +18,7 @@ from phaseline.orchestrator.cli.commands.flags import (
     PublicUrl,
     Services,
     Skills,
+    ToolSets,
     TopicPrefix,
     Yes,
 )
@@ -36,6 +37,7 @@ _HOW_TO_GO_ON = {
 def run(
     path: Annotated[Path, Argument(metavar="FILE", help="A definition, or the folder that holds it.")],
     skills: Skills = None,
+    toolsets: ToolSets = None,
     services: Services = None,
     public_url: PublicUrl = None,
     input_text: Input = None,
@@ -53,17 +55,20 @@ def run(
     check_folder(out, "--out")
 
     from phaseline.orchestrator.cli.local import LocalRun
-    from phaseline.orchestrator.cli.project import open_definition, skills_for
+    from phaseline.orchestrator.cli.project import equipment_for, open_definition
     from phaseline.orchestrator.cli.screen import Screen
     from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings, warn_if_clustered
 
-    settings = load_settings(data_dir=data_dir, skills=skills, services=services, public_url=public_url)
+    settings = load_settings(
+        data_dir=data_dir, skills=skills, toolset_files=toolsets, services=services, public_url=public_url
+    )
     warn_if_clustered(settings, "run")
     file = open_definition(path)
     json_stream = reserve_stdout() if as_json else None
     screen = Screen()
-    local = LocalRun(file, skills_for([file], settings.skills), settings, screen, yes, out)
+    local = LocalRun(file, equipment_for([file], settings), settings, screen, yes, out)
     flags: list[object] = [word for source in settings.skills for word in ("--skills", source)]
+    flags += [word for place in toolsets or () for word in ("--toolsets", place)]
     flags += [word for service in services or () for word in ("--service", service)]
     flags += ["--public-url", public_url] if public_url else []
     flags += ["--data-dir", settings.data_dir] if data_dir or settings.data_dir != DEFAULT_DATA_DIR else []
@@ -120,6 +125,7 @@ def serve(
     port: Annotated[int | None, Option(metavar="N", help="0 picks a free one. Default: 8700")] = None,
     data_dir: DataDir = None,
     skills: Skills = None,
+    toolsets: ToolSets = None,
     definitions: Annotated[
         Path | None, Option(metavar="DIR", help="Submit the definitions here, and load a skills.py beside each.")
     ] = None,
@@ -141,6 +147,7 @@ def serve(
             port=port,
             data_dir=data_dir,
             skills=skills,
+            toolset_files=toolsets,
             definitions=definitions,
             services=services,
             public_url=public_url,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Assignment, Call, Failure, Outcome, Step, Success
+from phaseline.bridge.outcomes import Assignment, Call, Failure, Outcome, Step, Success, Topic
 from phaseline.bridge.values import Json
 from phaseline.executors.runner import Runner
 from phaseline.executors.skill import Skill
@@ -53,3 +53,6 @@ class LoneHost:
 
     async def call(self, call: Call) -> Success | Failure:
         return Failure("run_skill has no services; use a sandbox, with a stand-in for that skill", retryable=False)
+
+    async def consult(self, topic: Topic) -> Json:
+        raise RuntimeError("an agent needs a flow; use a sandbox")

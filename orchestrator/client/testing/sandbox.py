@@ -1,7 +1,7 @@
 """`sandbox`: the real engine on a temporary directory, with all work in this process and a clock that jumps."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace as changed
 from datetime import UTC, datetime
@@ -12,10 +12,12 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import BaseModel
 
+from phaseline.bridge.outcomes import AGENT_SKILL
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.values import Json, digest_of
+from phaseline.executors.agent.kit import Kit
 from phaseline.executors.context import Context
-from phaseline.executors.registry import BadSkills, Source, load_skills
+from phaseline.executors.registry import BadSkills, Source, load
 from phaseline.executors.skill import Duration, optional_ms
 from phaseline.orchestrator.client.embedded import EngineBackend, EngineSession
 from phaseline.orchestrator.client.session import StrPath
@@ -24,7 +26,7 @@ from phaseline.orchestrator.client.testing.jumping import Jumper, MovedClock, Wa
 from phaseline.orchestrator.client.testing.stand_ins import as_skill
 from phaseline.orchestrator.core.definition.compile import compile_definition
 from phaseline.orchestrator.core.errors import Invalid, Unavailable
-from phaseline.orchestrator.core.plan import Activity, Child, Plan
+from phaseline.orchestrator.core.plan import Activity, Agent, Child, Plan, Task
 from phaseline.orchestrator.runtime.dispatcher import Membership
 from phaseline.orchestrator.runtime.engine import Engine, Options
 from phaseline.vfs.store import BlobStore
@@ -33,9 +35,9 @@ from phaseline.vfs.store import BlobStore
 class Sandbox(EngineSession):
     """The methods of `Orchestrator`, and the clock."""
 
-    def __init__(self, engine: Engine, jumper: Jumper) -> None:
+    def __init__(self, engine: Engine, jumper: Jumper, stood_in: Collection[str]) -> None:
         super().__init__(engine)
-        self._opened = self._engine_backend = _InProcessBackend(engine)
+        self._opened = self._engine_backend = _InProcessBackend(engine, stood_in)
         self._clock = engine.options.clock
         self._jumper = jumper
 
@@ -58,14 +60,18 @@ async def sandbox(
     *definitions: StrPath | Mapping[str, Any] | BaseModel,
     skills: Iterable[Source] = (),
     stand_ins: Mapping[str, Any] | None = None,
+    **for_agents: Any,
 ) -> AsyncIterator[Sandbox]:
     """An engine that has these definitions and skills, and leaves nothing behind.
 
     `stand_ins` maps a skill's id to a function of a `Context`, or to a constant result. They win over `skills`.
+    Under an AGENT activity's id, one takes that agent's place. Any other agent needs a model: further arguments are
+    `Orchestrator`'s `model`, `models`, `toolsets`, `mcp` and `allowed_hosts`.
     """
     try:
-        real = load_skills(skills)
-    except BadSkills as error:
+        loaded = load(skills)
+        real, kit = loaded.skills, Kit(loaded.tool_classes, for_agents)
+    except (BadSkills, ValueError) as error:
         raise Invalid(str(error)) from error.__cause__
     hanging: list[Context] = []
     given = (stand_ins or {}).items()
@@ -74,11 +80,15 @@ async def sandbox(
     with TemporaryDirectory(prefix="phaseline-sandbox-") as name:
         folder, clock = Path(name), MovedClock()
         async with aclosing(WatchedJournal(folder / "journal.db")) as journal:
-            options = Options(folder, for_activities, clock=clock)
+            options = Options(folder, for_activities, clock=clock, kit=kit)
             engine = Engine(journal, BlobStore(folder / "blobs"), options, Membership())
             engine.local.call = LocalCalls(engine.local, for_calls).call
             jumper = Jumper(engine, journal, clock, hanging)
-            async with engine.running(), aclosing(Tasks()) as tasks, Sandbox(engine, jumper) as session:
+            async with (
+                engine.running(),
+                aclosing(Tasks()) as tasks,
+                Sandbox(engine, jumper, stand_ins or ()) as session,
+            ):
                 tasks.spawn(jumper.run())
                 for definition in definitions:
                     await session.submit(definition)
@@ -90,22 +100,30 @@ def _time_out(ctx: Context) -> None:
 
 
 class _InProcessBackend(EngineBackend):
+    def __init__(self, engine: Engine, stood_in: Collection[str]) -> None:
+        super().__init__(engine)
+        self._stood_in = stood_in
+
     async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
         compiled = await asyncio.to_thread(compile_definition, source, name=name, default_id=default_id)
-        plan = _in_process(compiled.plan)
+        plan = _in_process(compiled.plan, self._stood_in)
         return (await self._engine.definitions.keep(changed(compiled, plan=plan, digest=digest_of(plan))))[0]
 
 
-def _in_process(plan: Plan) -> Plan:
+def _in_process(plan: Plan, stood_in: Collection[str]) -> Plan:
     """A plan has its defaults resolved, so remote work keeps its retries.
 
     The schedule goes, since a clock that jumps would start flows without end.
     """
-    return replace(plan, activities=[_local(activity) for activity in plan.activities], schedule=None)
+    return replace(plan, activities=[_local(activity, stood_in) for activity in plan.activities], schedule=None)
 
 
-def _local(activity: Activity) -> Activity:
+def _local(activity: Activity, stood_in: Collection[str]) -> Activity:
     work = activity.work
     if isinstance(work, Child) and work.plan:
-        work = replace(work, plan=_in_process(work.plan))
+        work = replace(work, plan=_in_process(work.plan, stood_in))
+    elif isinstance(work, Agent) and activity.id in stood_in:
+        work, policy = Task(activity.id), activity.policy
+        fallback = activity.id if policy.fallback_skill_id == AGENT_SKILL else policy.fallback_skill_id
+        activity = replace(activity, policy=replace(policy, fallback_skill_id=fallback))
     return replace(activity, work=work, policy=replace(activity.policy, executor="local", service=None))

@@ -1,6 +1,7 @@
 """An activity's `agentConfig`, with its defaults."""
 
 from phaseline.bridge.durations import parse_duration_ms
+from phaseline.bridge.outcomes import AGENT_SKILL
 from phaseline.orchestrator.core.definition import models
 from phaseline.orchestrator.core.definition.findings import is_faulty, is_written
 from phaseline.orchestrator.core.definition.layout import Member
@@ -34,6 +35,7 @@ def resolve_policy(member: Member, phase_id: str, names: Names) -> Policy:
         findings.add((*path, "retryMaxDelay"), message)
 
     skill_id = config.skill_id if isinstance(config, models.TaskConfig) else None
+    skill_id = AGENT_SKILL if isinstance(config, models.ModelAgentConfig) else skill_id
     return Policy(
         executor=executor,
         service=None if executor == "local" else written.target_service,

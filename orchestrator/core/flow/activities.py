@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from phaseline.bridge.limits import Limits
-from phaseline.orchestrator.core.flow import children, events, people, waits
+from phaseline.orchestrator.core.flow import agents, budgets, children, events, people, waits
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.phases import PhaseManager
@@ -13,7 +13,7 @@ from phaseline.orchestrator.core.flow.records import UNCERTAIN, Detour, Error, P
 from phaseline.orchestrator.core.flow.results import collision
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import fail, step
-from phaseline.orchestrator.core.plan import Child, Human, Policy, Task, Wait
+from phaseline.orchestrator.core.plan import Activity, Agent, Child, Human, Policy, Wait
 
 MAX_LOSSES_IN_A_ROW = 10
 """A skill that takes the process down with it must not do so for ever."""
@@ -27,28 +27,41 @@ class Surroundings:
     limits: Limits = field(default_factory=Limits)
     skill_version: Callable[[Policy, str], str | None] = lambda policy, skill_id: None
     """The version that a skill has now where a policy runs it, if that is known."""
+    tools_digest: Callable[[list[str]], str] = lambda names: ""
+    """Of the declarative tool sets among these."""
 
 
 def start(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: int, around: Surroundings) -> list[Event]:
     """Choose whether an execution runs, is reused or escalates."""
     activity = flow.activity_of(execution)
     work = activity.work
+    if isinstance(work, Agent) and execution.briefing is None:
+        return agents.brief(flow, execution, work, around.tools_digest(work.tool_sets))
     if flow.precedents and (precedent := flow.precedents.get(flow.place_of(execution))):
-        version = around.skill_version(activity.policy, work.skill_id) if isinstance(work, Task) else None
+        version = around.skill_version(activity.policy, agents.skill_of(activity, fell_back=False))
         return [_reuse(flow, execution, precedent, version)]
     if isinstance(work, Human):
         return people.ask(flow, execution, work, phases, now_ms)
     if isinstance(work, Wait):
         return waits.begin(flow, execution, work, now_ms)
-    # A child that goes on asks for itself about its own `ONCE` work.
-    is_guarded = activity.effect == "ONCE" or (isinstance(work, Child) and not children.can_adopt(execution))
-    if is_guarded and not execution.permitted and _has_begun(flow, execution):
+    if flow.effects and not execution.permitted and _has_begun(flow, execution) and _is_guarded(activity, execution):
         return people.escalate(flow, execution, "has started before, and runs again only if a person says so", phases)
     if isinstance(work, Child):
         return children.delegate(flow, execution, now_ms, around.limits)
+    if isinstance(work, Agent) and budgets.is_spent(flow):
+        return [events.ExecutionStarved(**step(flow, execution))]
     timeout_ms, is_queued = activity.policy.timeout_ms, activity.policy.executor == "queue" and not execution.fell_back
     deadline_ms = None if timeout_ms is None or is_queued else now_ms + timeout_ms
     return [events.AttemptStarted(deadline_ms, around.runner, **step(flow, execution, next_attempt=True))]
+
+
+def _is_guarded(activity: Activity, execution: Execution) -> bool:
+    if activity.effect == "ONCE":
+        return True
+    if isinstance(activity.work, Agent):
+        return agents.may_repeat_a_tool(activity, execution)
+    # A child that goes on asks for itself about its own `ONCE` work.
+    return isinstance(activity.work, Child) and not children.can_adopt(execution)
 
 
 def _reuse(flow: Flow, execution: Execution, precedent: Precedent, skill_version: str | None) -> Event:

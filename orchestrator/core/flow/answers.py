@@ -6,7 +6,7 @@ from phaseline.bridge.faults import Fault, did_you_mean
 from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import digest_of
 from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
-from phaseline.orchestrator.core.flow import commands, events, rollback
+from phaseline.orchestrator.core.flow import commands, events, rollback, spending
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Request
 from phaseline.orchestrator.core.flow.people import detour_of
@@ -34,7 +34,8 @@ def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
         raise Invalid("the answer is invalid", faults)
     if _has_way_back(answer) and isinstance(work := _work(flow, request), Human):
         rollback.check(flow, detour_of(work, answer), "rollbackTo")
-    return [events.RequestClosed(command.request_id, "answered", answer, command.by)]
+    closed = events.RequestClosed(command.request_id, "answered", answer, command.by)
+    return [closed, spending.after_answer(flow, answer)] if request.question.kind == "budget" else [closed]
 
 
 def _placed(request: Request, files: Changes) -> Changes:
@@ -50,7 +51,7 @@ def _faults(flow: Flow, request: Request, answer: Answer) -> list[Fault]:
     if answer.decision not in question.decisions:
         expected = f'expected one of {", ".join(question.decisions)}, but found "{answer.decision}"'
         return [Fault("decision", expected + did_you_mean(answer.decision, question.decisions))]
-    faults = _file_faults(flow, answer)
+    faults = _file_faults(flow, answer) + (spending.faults(answer) if question.kind == "budget" else [])
     if answer.decision in ("approve", "complete") and question.schema is not None:
         faults += schema_faults(question.schema, answer.value, "value")
     if answer.value is not None and answer.decision not in ("approve", "reject", "complete"):

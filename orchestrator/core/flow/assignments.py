@@ -1,21 +1,23 @@
 """What the runner of an attempt is told."""
 
 from phaseline.bridge.outcomes import Assignment
+from phaseline.orchestrator.core.flow.agents import brief_for, skill_of
+from phaseline.orchestrator.core.flow.budgets import limited
 from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.scope import input_of
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import home_of
-from phaseline.orchestrator.core.plan import Task
+from phaseline.orchestrator.core.plan import Agent
 
 
 def assignment_of(flow: Flow, execution: Execution) -> Assignment:
     activity, visit = flow.activity_of(execution), flow.visit
-    assert isinstance(activity.work, Task)
+    work, briefing = activity.work, execution.briefing
     return Assignment(
         flow_id=flow.id,
         phase_id=activity.phase_id or None,
         activity_id=activity.id,
-        skill_id=(execution.fell_back and activity.policy.fallback_skill_id) or activity.work.skill_id,
+        skill_id=skill_of(activity, fell_back=execution.fell_back),
         attempt=execution.attempt,
         idempotency_key=flow.derive("execution", visit.start_seq, execution.key)[:32],
         home=home_of(activity, execution.index),
@@ -27,4 +29,5 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         deadline_ms=flow.timers.get(execution.key),
         steps=dict(execution.steps),
         answers=dict(execution.answers),
+        agent=brief_for(work, briefing, limited(flow)) if briefing and isinstance(work, Agent) else None,
     )

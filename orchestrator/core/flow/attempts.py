@@ -30,12 +30,16 @@ def report(flow: Flow, command: commands.Report, now_ms: int) -> list[Event]:
 
 
 def _question(flow: Flow, execution: Execution, ask: Ask) -> Event:
+    if ask.kind == "budget":
+        return events.ExecutionStarved(**step(flow, execution))
     if ask.schema is not None and (flaws := schema_flaws(ask.schema)):
         told = "; ".join(f"{format_path(['schema', *path])}: {message}" for path, message in flaws)
         return events.AttemptFailed(
             Failure(f"its question is invalid: {told}", retryable=False), **step(flow, execution)
         )
-    question = Question(new_request_id(flow), "question", ask.prompt, ["approve", "reject"], ask.schema, key=ask.key)
+    question = Question(
+        new_request_id(flow), ask.kind, ask.prompt, ["approve", "reject"], ask.schema, ask.data, key=ask.key
+    )
     return events.RequestOpened(question, **step(flow, execution))
 
 

@@ -10,10 +10,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.outcomes import Failure, Success
+from phaseline.bridge.outcomes import NO_USAGE, Failure, Success
 from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow import commands, events
+from phaseline.orchestrator.core.flow import budgets, commands, events
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Execution
 from phaseline.orchestrator.core.flow.records import CHILD_MARK, Ancestry, Order, Pin
@@ -41,7 +41,8 @@ def delegate(flow: Flow, execution: Execution, now_ms: int, limits: Limits) -> l
         return [events.ChildOrdered(child.child_id, Order(child.order.generation + 1, "undo", child.order.runs), **at)]
     deadline_ms = timeout_ms and now_ms + timeout_ms
     if child and can_adopt(execution):
-        again = Order(child.order.generation + 1, "run", child.order.runs + 1)
+        limit = budgets.limit_for(flow, budgets.spent_by(execution))
+        again = Order(child.order.generation + 1, "run", child.order.runs + 1, limit=limit)
         return [events.ChildOrdered(child.child_id, again, deadline_ms, **at)]
     ancestry = _ancestry(flow)
     if ancestry.depth > limits.max_child_depth:
@@ -52,7 +53,7 @@ def delegate(flow: Flow, execution: Execution, now_ms: int, limits: Limits) -> l
     child_id = (
         f"{ancestry.root_id}{CHILD_MARK}{flow.derive('child', flow.visit.start_seq, execution.key, at['attempt'])[:16]}"
     )
-    return [events.ChildOrdered(child_id, Order(1, "run"), deadline_ms, **at)]
+    return [events.ChildOrdered(child_id, Order(1, "run", limit=budgets.limit_for(flow, NO_USAGE)), deadline_ms, **at)]
 
 
 def order(
@@ -66,7 +67,8 @@ def order(
     """A new order for a child that is under way."""
     child = execution.child
     assert child
-    given = Order(child.order.generation + 1, verb, child.order.runs, held, timed_out)
+    limit = budgets.limit_for(flow, budgets.spent_by(execution))
+    given = Order(child.order.generation + 1, verb, child.order.runs, held, timed_out, limit)
     deadline_ms = flow.timers.get(execution.key) if verb == "run" else None
     return events.ChildOrdered(child.child_id, given, deadline_ms, **step(flow, execution))
 

@@ -59,6 +59,8 @@ def resume(flow: Flow, command: commands.Resume, now_ms: int) -> list[Event]:
             if flow.open_requests
             else "a child"
             if flow.queues["blocked"]
+            else "an ancestor's budget"
+            if flow.queues["starved"]
             else "advance"
         )
         raise Conflict(f"expected flow {flow.id} to be held by pause, but it waits for {wanted}")

@@ -26,6 +26,7 @@ from phaseline.orchestrator.core.flow import (
     parking,
     people,
     rollback,
+    spending,
     waits,
 )
 from phaseline.orchestrator.core.flow.activities import Surroundings
@@ -139,7 +140,7 @@ def _next_move(flow: Flow, now_ms: int, around: Surroundings) -> list[Event]:
         return drain(flow, phases) or _follow_up(flow, phases, now_ms) or _start(flow, phases, now_ms, around)
     if not flow.has_visit:
         return phases.on_flow_started()
-    if (move := _follow_up(flow, phases, now_ms)) or flow.held:
+    if (move := _follow_up(flow, phases, now_ms) or spending.move(flow)) or flow.held:
         return move
     for activity_id in flow.unblocked:
         return opening.open_activity(flow, flow.plan.activity[activity_id], around.limits)

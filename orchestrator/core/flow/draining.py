@@ -40,7 +40,7 @@ def drain(flow: Flow, phases: PhaseManager) -> list[Event]:
 def is_awaited(flow: Flow, execution: Execution) -> bool:
     """Whether undoing work waits for an execution to finish."""
     activity = flow.activity_of(execution)
-    matters = activity.effect == "ONCE" or activity.compensate is not None
+    matters = activity.effect == "ONCE" or activity.compensate is not None or bool(execution.in_doubt)
     # A task that no worker has claimed may be running all the same, unless it is `ONCE`.
     return matters and execution.stage == "running" and not (activity.effect == "ONCE" and flow.is_queued(execution))
 
@@ -57,6 +57,8 @@ def _withdrawals(flow: Flow, executions: list[Execution]) -> list[Event]:
     request_ids = [each.request_id for each in executions if each.stage == "asking"]
     if flow.has_visit and flow.visit.request_id in flow.open_requests:
         request_ids.append(flow.visit.request_id)
+    if flow.budget_request_id in flow.open_requests:
+        request_ids.append(flow.budget_request_id)
     return [events.RequestClosed(request_id, "withdrawn") for request_id in request_ids if request_id]
 
 

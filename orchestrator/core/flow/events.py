@@ -4,11 +4,12 @@ from typing import Literal, TypeAlias
 
 from msgspec import UNSET, UnsetType
 
-from phaseline.bridge.outcomes import Failure, Outcome, Reads, Step
+from phaseline.bridge.outcomes import NO_USAGE, Failure, Outcome, Reads, Step, Usage
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow.records import (
     Ancestry,
     Answer,
+    Briefing,
     Cause,
     Delta,
     Detour,
@@ -22,8 +23,8 @@ from phaseline.orchestrator.core.flow.records import (
     Question,
     Source,
     Status,
-    Usage,
 )
+from phaseline.orchestrator.core.plan import Budget
 from phaseline.orchestrator.core.streams import Record
 from phaseline.vfs.manifest import Changes
 
@@ -169,7 +170,7 @@ class PhaseFinished(Event, frozen=True, tag="phase_finished"):
     phase_id: str
     duration_ms: int
     files: list[str] = []
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
 
 
 class AdvanceGranted(Event, frozen=True, tag="advance_granted"):
@@ -179,6 +180,10 @@ class AdvanceGranted(Event, frozen=True, tag="advance_granted"):
 class VisitsGranted(Event, frozen=True, tag="visits_granted"):
     limits: dict[str, int]
     """The new number of visits allowed, by phase."""
+
+
+class BudgetGranted(Event, frozen=True, tag="budget_granted"):
+    budget: Budget
 
 
 class PhaseAdvanced(Event, frozen=True, tag="phase_advanced"):
@@ -221,6 +226,14 @@ class ExecutionReused(StepEvent, frozen=True, tag="execution_reused"):
 
 class ReuseDeclined(StepEvent, frozen=True, tag="reuse_declined"):
     reason: str
+
+
+class AgentBriefed(StepEvent, frozen=True, tag="agent_briefed"):
+    briefing: Briefing
+
+
+class ExecutionStarved(StepEvent, frozen=True, tag="execution_starved"):
+    """It needs a model, and the budget is spent."""
 
 
 class WaitBegan(StepEvent, frozen=True, tag="wait_began"):
@@ -329,6 +342,9 @@ class ExecutionCompleted(StepEvent, frozen=True, tag="execution_completed"):
     files: Changes = {}
     reads: Reads | None = None
     skill_version: str | None = None
+    degraded: bool = False
+    usage: Usage = NO_USAGE
+    """Of all its attempts, which has been counted already."""
 
 
 class ExecutionFailed(StepEvent, frozen=True, tag="execution_failed"):
@@ -425,4 +441,7 @@ FlowEvent: TypeAlias = (
     | ChildAsked
     | RequestOpened
     | RequestClosed
+    | AgentBriefed
+    | ExecutionStarved
+    | BudgetGranted
 )

@@ -12,7 +12,7 @@ from phaseline.orchestrator.core.flow.parts import Execution, Visit
 from phaseline.orchestrator.core.flow.precedents import precedents_in
 from phaseline.orchestrator.core.flow.records import Delta, Detour, Effect, Inherited, Precedent, Source, Variable
 from phaseline.orchestrator.core.flow.state import Flow
-from phaseline.orchestrator.core.plan import Child, Plan
+from phaseline.orchestrator.core.plan import Agent, Child, Plan
 from phaseline.vfs.manifest import same_content
 from phaseline.vfs.versions import Versions
 
@@ -104,4 +104,9 @@ def _has_once(flow: Flow, plan: Plan | None, seen: set[int]) -> bool:
     if plan is None or id(plan) in seen:
         return False
     seen.add(id(plan))
-    return any(each.effect == "ONCE" or _has_once(flow, _plan_of(flow, each.work), seen) for each in plan.activities)
+    return any(
+        each.effect == "ONCE"
+        or (isinstance(each.work, Agent) and bool(each.work.tool_sets))  # Which tools it has is not known here.
+        or _has_once(flow, _plan_of(flow, each.work), seen)
+        for each in plan.activities
+    )

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from phaseline.bridge.outcomes import NO_USAGE
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.records import STARVED
 from phaseline.orchestrator.core.flow.state import Plans
 from phaseline.orchestrator.core.flow.views import error_view, request_view, timestamp
 from phaseline.orchestrator.core.plan import Plan
@@ -17,6 +19,7 @@ _STEP_STATUSES: dict[type, str] = {
     events.FellBack: "retrying",
     events.ExecutionParked: "waiting",
     events.WaitBegan: "waiting",
+    events.ExecutionStarved: "waiting",
     events.ChildAsked: "waiting",
     events.ExecutionReused: "reused",
     events.ExecutionCompleted: "completed",
@@ -79,10 +82,12 @@ def _step_details(event: events.StepEvent) -> Frame:
     match event:
         case events.Said():
             return {"message": event.text}
-        case events.ExecutionParked() | events.WaitBegan():
-            return {"message": event.message}
+        case events.ExecutionParked() | events.WaitBegan() | events.ExecutionStarved():
+            return {"message": STARVED if isinstance(event, events.ExecutionStarved) else event.message}
         case events.ExecutionCompleted():
-            return {"files": sorted(path for path, file in event.files.items() if file)}
+            files = sorted(path for path, file in event.files.items() if file)
+            extras = {"usage": event.usage != NO_USAGE and event.usage.view(), "degraded": event.degraded}
+            return {"files": files} | {name: value for name, value in extras.items() if value}
         case events.ExecutionReused():
             return {"files": event.paths}
         case events.ExecutionOpened():
@@ -112,7 +117,7 @@ def _phase_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame
                 "phaseId": event.phase_id,
                 "durationMs": event.duration_ms,
                 "files": event.files,
-                "usage": {"tokens": event.usage.tokens, "cost": event.usage.cost},
+                "usage": event.usage.view(),
             }
         case events.PhaseAdvanced():
             return {"type": "phase_advanced", "fromPhaseId": event.from_phase_id, "toPhaseId": event.to_phase_id}

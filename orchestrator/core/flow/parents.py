@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from phaseline.orchestrator.core.flow import commands, control, events
+from phaseline.orchestrator.core.flow import budgets, commands, control, events
 from phaseline.orchestrator.core.flow.events import Event
-from phaseline.orchestrator.core.flow.records import Error, News, Order, gist
+from phaseline.orchestrator.core.flow.records import Error, News, Order
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import stop
 from phaseline.orchestrator.core.flow.views import open_request_views
@@ -61,16 +61,18 @@ def note_told(flow: Flow, command: commands.Told, now_ms: int) -> list[Event]:
 
 
 def has_news(flow: Flow) -> bool:
-    if flow.order is None:
-        return False
-    request_ids = [each["requestId"] for each in open_request_views(flow)]
-    return gist(flow.order.generation, flow.status, request_ids) != flow.told
+    return flow.order is not None and _news(flow, flow.order).gist != flow.told
+
+
+def _news(flow: Flow, order: Order) -> News:
+    starved = budgets.exhausts(flow.usage, order.limit) and budgets.has_starved(flow)
+    return News(flow.seq, order.generation, flow.status, open_request_views(flow), usage=flow.usage, starved=starved)
 
 
 def report(flow: Flow) -> commands.Hear:
     """The command that carries a child's news to its parent."""
     assert flow.order
-    news = News(flow.seq, flow.order.generation, flow.status, open_request_views(flow))
+    news = _news(flow, flow.order)
     if flow.ending:
         began_once = any(effect.starts for effect in flow.effects.values())
         adoptable = can_retry(flow) or (flow.ending == "completed" and flow.intact_before_seq is None)

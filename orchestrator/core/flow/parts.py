@@ -4,9 +4,9 @@ from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
-from phaseline.bridge.outcomes import Failure, Reads, Step
+from phaseline.bridge.outcomes import NO_USAGE, Failure, Reads, Step, Usage
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.flow.records import Answer, Error, News, Order, Precedent, Question
+from phaseline.orchestrator.core.flow.records import Answer, Briefing, Error, News, Order, Precedent, Question
 from phaseline.orchestrator.core.flow.scratch import Scratch
 from phaseline.orchestrator.core.plan import Activity, Human
 from phaseline.vfs.manifest import Changes
@@ -23,6 +23,7 @@ Stage: TypeAlias = Literal[
     "sleeping",  # until a time or a signal
     "delegated",  # to a child
     "blocked",  # its child is paused
+    "starved",  # until there is budget again
     "fanned",  # out into items
     "completed",
     "reused",
@@ -40,7 +41,7 @@ WORKING_STAGES: tuple[Stage, ...] = (
     "sleeping",
     "delegated",
 )
-OPEN_STAGES: tuple[Stage, ...] = (*WORKING_STAGES, "asking", "blocked", "fanned")
+OPEN_STAGES: tuple[Stage, ...] = (*WORKING_STAGES, "asking", "blocked", "starved", "fanned")
 SETTLED_STAGES: tuple[Stage, ...] = ("completed", "reused", "skipped")
 
 
@@ -64,7 +65,7 @@ class Fan(Struct):
 
     def next_index(self, activity: Activity) -> int | None:
         """The item whose turn it is. One that waits for a person to sort it out keeps no other waiting."""
-        holding = self.count(*WORKING_STAGES, "blocked") + (
+        holding = self.count(*WORKING_STAGES, "blocked", "starved") + (
             self.count("asking") if isinstance(activity.work, Human) else 0
         )
         if holding >= activity.max_concurrency:
@@ -119,6 +120,11 @@ class Execution(Struct, omit_defaults=True):
     said: int = 0
     steps: dict[str, Step] = {}
     answers: dict[str, Json] = {}
+    briefing: Briefing | None = None
+    in_doubt: dict[str, None] = {}
+    """The steps of the `ONCE` tools that its latest attempt began and did not finish."""
+    usage: Usage = NO_USAGE
+    degraded: bool = False
     permitted: bool = False
     """A person has said that its next attempt may run, though it is `ONCE` and has started before."""
     fell_back: bool = False
@@ -167,6 +173,7 @@ class Visit(Struct, omit_defaults=True):
     blockers: dict[str, int] = {}
     """For each activity that cannot open yet, how many others it still waits for."""
     unsettled: int = 0
+    usage: Usage = NO_USAGE
     request_id: str | None = None
     """The escalation that holds back the phase's move to an earlier one."""
 

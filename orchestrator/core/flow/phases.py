@@ -67,7 +67,8 @@ class PhaseManager:
 
     def summary(self) -> Event:
         visit = self._flow.visit
-        return events.PhaseFinished(visit.phase_id, max(0, self._now_ms - visit.started_ms), files_of(visit))
+        duration_ms = max(0, self._now_ms - visit.started_ms)
+        return events.PhaseFinished(visit.phase_id, duration_ms, files_of(visit), visit.usage)
 
     def hold_back(self, detour: Detour, execution: Execution | None) -> list[Event]:
         """The escalation for a move back that `maxVisits` does not allow, or nothing if it does."""

@@ -48,6 +48,7 @@ def precedents_in(flow: Flow, visit: Visit, *, compensated: bool = True) -> Iter
                     reads,
                     execution.result,
                     execution.files,
+                    digest(execution.briefing) if execution.briefing else "",
                 ),
             )
 
@@ -61,7 +62,8 @@ def difference(flow: Flow, execution: Execution, precedent: Precedent, skill_ver
         return "its skill's version is not known"
     for what, then, now in (
         ("definition", precedent.definition, _fingerprint(activity)),
-        ("skill", precedent.skill_version, skill_version),
+        ("model or tool set" if execution.briefing else "skill", precedent.skill_version, skill_version),
+        ("prompt or tool set", precedent.briefing, digest_of(execution.briefing) if execution.briefing else ""),
         ("item", precedent.item, digest_of(execution.item)),
         ("input", precedent.input, digest_of(input_under(activity, flow, execution))),
     ):
@@ -91,6 +93,7 @@ def _bar(execution: Execution, *, compensated: bool) -> str | None:
         "it had not completed": execution.stage != "completed",
         "it asked a person": execution.request_id is not None,
         "it was compensated": compensated,
+        "its answer was degraded": execution.degraded,
         "its fallback had run in its place": execution.fell_back,
         "it called another skill, whose version is not known": bool(execution.reads and execution.reads.called),
     }

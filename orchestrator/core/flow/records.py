@@ -2,8 +2,9 @@
 
 from typing import Literal, TypeAlias
 
-from phaseline.bridge.outcomes import Reads
+from phaseline.bridge.outcomes import NO_USAGE, Reads, Usage
 from phaseline.bridge.values import Json, digest_of
+from phaseline.orchestrator.core.plan import Budget
 from phaseline.orchestrator.core.streams import Record
 from phaseline.vfs.manifest import Changes
 
@@ -20,17 +21,13 @@ Cause: TypeAlias = Literal[
 ]
 UNCERTAIN: tuple[Cause, ...] = ("timeout", "broken", "lost")
 """After these, nobody knows whether the skill did its work, or is still doing it."""
+STARVED = "waiting for more budget"
 
 
 class Error(Record, frozen=True):
     message: str
     activity_id: str | None = None
     traceback: str | None = None
-
-
-class Usage(Record, frozen=True):
-    tokens: int = 0
-    cost: float = 0.0
 
 
 class Pin(Record, frozen=True):
@@ -66,7 +63,7 @@ class Question(Record, frozen=True):
     """What a request asks."""
 
     request_id: str
-    kind: Literal["confirm", "choice", "form", "question", "escalation"]
+    kind: Literal["confirm", "choice", "form", "question", "escalation", "tool_approval", "budget"]
     prompt: str
     decisions: list[str]
     schema: Json = None
@@ -90,6 +87,16 @@ class Answer(Record, frozen=True):
     redo: list[str] | None = None
 
 
+class Briefing(Record, frozen=True):
+    """The parts of an AGENT's brief that differ between its executions."""
+
+    system_prompt: str | None = None
+    prompt: str | None = None
+    attachments: list[str] = []
+    tools: str = ""
+    """A digest of its declarative tool sets as they stood."""
+
+
 class Variable(Record, frozen=True):
     value: Json
     activity_id: str | None = None
@@ -108,6 +115,7 @@ class Precedent(Record, frozen=True):
     reads: Reads = Reads()
     result: Json = None
     files: Changes = {}
+    briefing: str = ""
 
 
 class Effect(Record, frozen=True):
@@ -166,6 +174,8 @@ class Order(Record, frozen=True):
     """A child that has failed goes on when this rises."""
     held: bool = False
     timed_out: bool = False
+    limit: Budget | None = None
+    """All that the child and its descendants may spend, from their start on."""
 
 
 class News(Record, frozen=True):
@@ -181,8 +191,12 @@ class News(Record, frozen=True):
     compensable: bool = False
     adoptable: bool = False
     """Another attempt of its parent's can go on with it."""
+    usage: Usage = NO_USAGE
+    starved: bool = False
+    """It has work that waits for a higher limit."""
 
-
-def gist(generation: int, status: Status, request_ids: list[str]) -> str:
-    """What of a child's news its parent must not miss."""
-    return f"{generation} {status} {digest_of(request_ids)[-16:] if request_ids else ''}"
+    @property
+    def gist(self) -> str:
+        """What of it the parent must not miss."""
+        details = [[each["requestId"] for each in self.requests], self.usage != NO_USAGE and self.usage, self.starved]
+        return f"{self.generation} {self.status} {digest_of(details)[-16:] if any(details) else ''}"

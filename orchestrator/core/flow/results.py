@@ -15,7 +15,9 @@ def completion(flow: Flow, execution: Execution, success: Success) -> Event:
         files, reads = execution.scratch.settle(flow.tree(execution.snapshot_seq), files, reads)
     if files and (clash := collision(flow, execution, files)):
         return events.AttemptFailed(Failure(clash, retryable=False), "conflict", **step(flow, execution))
-    return events.ExecutionCompleted(success.result, files, reads, success.skill_version, **step(flow, execution))
+    return events.ExecutionCompleted(
+        success.result, files, reads, success.skill_version, success.degraded, execution.usage, **step(flow, execution)
+    )
 
 
 def collision(flow: Flow, execution: Execution, changes: Changes) -> str | None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 
 from msgspec import UNSET, Struct, field
 
+from phaseline.bridge.outcomes import NO_USAGE, Usage
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow.events import FlowStopping
 from phaseline.orchestrator.core.flow.parts import (
@@ -38,7 +39,7 @@ from phaseline.orchestrator.core.flow.records import (
     Status,
     Variable,
 )
-from phaseline.orchestrator.core.plan import Activity, Plan, compensation_of
+from phaseline.orchestrator.core.plan import Activity, Budget, Plan, compensation_of
 from phaseline.vfs.manifest import Manifest, Snapshot
 from phaseline.vfs.versions import Versions
 
@@ -108,6 +109,13 @@ class Flow(Struct, dict=True):
     requests: dict[str, Request] = {}
     open_requests: dict[str, None] = {}
 
+    usage: Usage = NO_USAGE
+    """With its descendants' as far as it has heard. No rollback restores it."""
+    phase_usage: dict[str, Usage] = {}
+    granted: Budget | None = None
+    """Takes the place of its definition's budget."""
+    budget_request_id: str | None = None
+
     signals: dict[str, list[Json]] = {}
     signal_keys: dict[str, None] = {}
     listeners: dict[str, dict[str, None]] = {}
@@ -139,6 +147,10 @@ class Flow(Struct, dict=True):
         return self.stopping is not None or self.detour is not None
 
     @property
+    def budget(self) -> Budget | None:
+        return self.granted or self.plan.budget
+
+    @property
     def status(self) -> Status:
         if self.ending:
             return self.ending
@@ -147,7 +159,7 @@ class Flow(Struct, dict=True):
     @property
     def needs_person(self) -> bool:
         """Whether nothing will move until a person acts."""
-        is_asking = self.open_requests or self.queues["blocked"]
+        is_asking = self.open_requests or self.queues["blocked"] or self.queues["starved"]
         if not (is_asking or (self.current >= 0 and self.visit.stage == "held" and not self.is_draining)):
             return False
         if any(self.queues[stage] for stage in WORKING_STAGES):

@@ -3,8 +3,10 @@
 from datetime import UTC, datetime
 
 from phaseline.bridge.faults import Fault
+from phaseline.bridge.outcomes import NO_USAGE
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.flow.budgets import amounts, has_starved
 from phaseline.orchestrator.core.flow.parts import SETTLED_STAGES, Execution, Fan, Request
 from phaseline.orchestrator.core.flow.records import Error, Question
 from phaseline.orchestrator.core.flow.scope import VariablesAt, phase_status
@@ -15,7 +17,7 @@ from phaseline.vfs.manifest import File, Snapshot
 _STATUS_OF_STAGE = {
     "ready": "pending",
     **dict.fromkeys(("faulted", "backoff"), "retrying"),
-    **dict.fromkeys(("parked", "asking", "sleeping", "blocked"), "waiting"),
+    **dict.fromkeys(("parked", "asking", "sleeping", "blocked", "starved"), "waiting"),
     **dict.fromkeys(("delegated", "fanned"), "running"),
 }
 
@@ -47,6 +49,7 @@ def flow_view(flow: Flow) -> dict[str, Json]:
                 "displayName": phase.display_name,
                 "status": phase_status(flow, phase.id),
                 "visits": flow.visits.get(phase.id, 0),
+                "usage": flow.phase_usage.get(phase.id, NO_USAGE).view(),
             }
             for phase in flow.plan.phases
             if phase.id
@@ -55,6 +58,8 @@ def flow_view(flow: Flow) -> dict[str, Json]:
         "input": flow.input_at(flow.seq),
         "vars": dict(VariablesAt(flow, flow.seq)),
         "requests": open_request_views(flow),
+        "usage": flow.usage.view(),
+        "budget": flow.budget and amounts(flow.budget),
         "output": flow.output,
         "error": error_view(flow.error),
     }
@@ -63,9 +68,9 @@ def flow_view(flow: Flow) -> dict[str, Json]:
 def _paused_for(flow: Flow) -> str | None:
     if flow.status != "paused":
         return None
-    if flow.held or not (flow.open_requests or flow.queues["blocked"]):
+    if flow.held or not (flow.open_requests or flow.queues["blocked"] or flow.queues["starved"]):
         return "resume" if flow.held else "advance"
-    return "answer" if open_request_views(flow) else "child"
+    return "answer" if open_request_views(flow) else "budget" if has_starved(flow) else "child"
 
 
 def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str, Json]:
@@ -83,6 +88,8 @@ def _activity_view(flow: Flow, activity: Activity, late: list[Json]) -> dict[str
         "items": _items_view(execution.fan) if execution and execution.fan else None,
         "childFlowId": execution.child.child_id if execution and execution.child else None,
         "lateResults": late,
+        "usage": execution.usage.view() if execution and execution.usage != NO_USAGE else None,
+        "degraded": bool(execution and execution.degraded),
     }
 
 

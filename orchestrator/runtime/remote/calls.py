@@ -119,6 +119,7 @@ def _callee_standing(caller: Standing, call: Call, attempt: int, steps: dict[str
         idempotency_key=key,
         steps=dict(steps),
         answers={},
+        agent=None,
     )
     inherited = caller.inherited | caller.scratch.files | call.files
     return changed(caller, assignment=assignment, scratch=Scratch(), inherited=inherited)

@@ -1,9 +1,11 @@
 """A desk is where the holder of a token reads, writes and reports. Every method refuses once it no longer counts."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from phaseline.bridge.outcomes import Assignment, Outcome, Step
+from phaseline.bridge.outcomes import Assignment, Outcome, Step, Topic
+from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.assignments import assignment_of
 from phaseline.orchestrator.core.flow.attempts import expect_counting
@@ -49,6 +51,9 @@ class Standing:
     @property
     def tree(self) -> Tree:
         return self.scratch.over(self.snapshot)
+
+
+Consultant = Callable[[Standing, Topic], Awaitable[Json]]
 
 
 class Desk(Protocol):

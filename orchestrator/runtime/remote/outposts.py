@@ -23,7 +23,7 @@ from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.paging import page, read_cursor
 from phaseline.orchestrator.runtime.remote.calls import CallDesk, call_with_backoff
-from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk, Standing
+from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Consultant, Desk, Standing
 from phaseline.orchestrator.runtime.remote.errands import Errand
 from phaseline.orchestrator.runtime.remote.gates import Gate
 from phaseline.orchestrator.runtime.remote.reception import Reception, invalid_outcome
@@ -50,8 +50,9 @@ class Outposts:
         journal: Journal,
         blobs: BlobStore,
         limits: Limits,
+        consult: Consultant,
     ) -> None:
-        self.reception = Reception(flows, journal, subscriptions, Verifier(blobs, limits), self.call)
+        self.reception = Reception(flows, journal, subscriptions, Verifier(blobs, limits), self.call, consult)
         self._bridge = Bridge(services)
         self.gates = {name: Gate(service, flows) for name, service in self._bridge.services.items()}
         self._flows = flows

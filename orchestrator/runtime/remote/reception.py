@@ -14,7 +14,7 @@ from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
-from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Desk, Standing
+from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Consultant, Desk, Standing
 from phaseline.orchestrator.runtime.remote.errands import Errand
 from phaseline.orchestrator.runtime.remote.tokens import Token
 from phaseline.orchestrator.runtime.remote.verification import Verifier
@@ -27,7 +27,13 @@ Caller = Callable[[Desk, Call], Awaitable[Success | Failure]]
 
 class Reception:
     def __init__(
-        self, flows: CommitLoop[Flow], journal: Journal, subscriptions: Subscriptions, verifier: Verifier, call: Caller
+        self,
+        flows: CommitLoop[Flow],
+        journal: Journal,
+        subscriptions: Subscriptions,
+        verifier: Verifier,
+        call: Caller,
+        consult: Consultant,
     ) -> None:
         self.errands: dict[Token, Errand] = {}
         self.relay: Callable[[Token], None] = lambda token: None
@@ -37,6 +43,7 @@ class Reception:
         self._subscriptions = subscriptions
         self._verifier = verifier
         self._call = call
+        self._consult = consult
 
     async def desk(self, token: Token) -> Desk:
         """Showing a token is a sign of life."""
@@ -86,7 +93,7 @@ class Reception:
                 outcome, message=storable(outcome.message), traceback=outcome.traceback and storable(outcome.traceback)
             )
         if isinstance(outcome, Ask):
-            verify.value([outcome.key, outcome.prompt, outcome.schema], "the question")
+            verify.value([outcome.key, outcome.prompt, outcome.schema, outcome.data], "the question")
             return outcome
         files: Changes = {}
         if outcome.files:
@@ -122,7 +129,8 @@ class Reception:
                 report.step.name, replace(step, result=verify.value(step.result, "result"), files=files)
             )
         elif report.want:
-            return _wanted(standing, report.want)
+            topic = report.want.topic
+            return await self._consult(standing, topic) if topic else _wanted(standing, report.want)
         elif report.call:
             call = report.call.call()
             files = await verify.changes(call.files, standing.tree)

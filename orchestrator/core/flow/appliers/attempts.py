@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from phaseline.bridge.outcomes import NO_USAGE, Usage
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.appliers import applies
 from phaseline.orchestrator.core.flow.appliers.stages import at, key_of, move, restage
 from phaseline.orchestrator.core.flow.parts import Execution, FailedAttempt, Request, Superseded
-from phaseline.orchestrator.core.flow.records import UNCERTAIN, Effect, Error
+from phaseline.orchestrator.core.flow.records import STARVED, UNCERTAIN, Effect, Error
 from phaseline.orchestrator.core.flow.scratch import Scratch
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import home_of
@@ -16,6 +17,7 @@ from phaseline.orchestrator.core.plan import Human
 def begin(flow: Flow, execution: Execution, attempt: int) -> None:
     """The execution does its work anew."""
     execution.attempt, execution.error, execution.permitted = attempt, None, False
+    execution.in_doubt.clear()
     if flow.offered_feedback and (comments := flow.offered_feedback.pop(execution.activity_id, None)):
         flow.feedback.setdefault(execution.activity_id, []).extend(comments)
     if flow.activity_of(execution).effect == "ONCE":
@@ -31,7 +33,18 @@ def never_began(flow: Flow, execution: Execution) -> None:
     """The running attempt provably did nothing, so it does not count as a start of `ONCE` work."""
     if flow.activity_of(execution).effect == "ONCE":
         count_start(flow, flow.place_of(execution), -1)
-        execution.permitted = True
+    execution.permitted = True  # It was allowed to start, and has not used that.
+
+
+def spend(flow: Flow, execution: Execution, usage: Usage) -> None:
+    if usage == NO_USAGE:
+        return
+    visit = flow.visit
+    flow.usage, visit.usage, execution.usage = (each.usage.plus(usage) for each in (flow, visit, execution))
+    flow.phase_usage[visit.phase_id] = flow.phase_usage.get(visit.phase_id, NO_USAGE).plus(usage)
+    if execution.is_item:
+        whole = visit.executions[execution.activity_id]
+        whole.usage = whole.usage.plus(usage)
 
 
 def supersede(flow: Flow, event: events.StepEvent) -> None:
@@ -69,7 +82,32 @@ def _touched(flow: Flow, event: events.AttemptTouched) -> None:
 
 @applies
 def _step_recorded(flow: Flow, event: events.StepRecorded) -> None:
-    at(flow, event).steps[event.name] = event.step
+    execution, step = at(flow, event), event.step
+    execution.steps[event.name] = step
+    execution.in_doubt.pop(event.name, None)
+    if step.begins:
+        execution.in_doubt[step.begins] = None
+        count_start(flow, flow.place_of(execution), 1)
+    if step.usage:
+        spend(flow, execution, step.usage)
+
+
+@applies
+def _briefed(flow: Flow, event: events.AgentBriefed) -> None:
+    at(flow, event).briefing = event.briefing
+
+
+@applies
+def _starved(flow: Flow, event: events.ExecutionStarved) -> None:
+    was_running = at(flow, event).stage == "running"
+    execution = move(flow, event, "starved")
+    execution.waiting_for = STARVED
+    execution.permitted |= was_running  # It stopped of its own accord, so going on repeats nothing.
+
+
+@applies
+def _budget_granted(flow: Flow, event: events.BudgetGranted) -> None:
+    flow.granted = event.budget
 
 
 @applies
@@ -123,7 +161,9 @@ def _request_opened(flow: Flow, event: events.RequestOpened) -> None:
     request_id, key = event.question.request_id, None if event.activity_id is None else key_of(event)
     flow.requests[request_id] = Request(event.question, event.phase_id, event.activity_id, key, flow.updated_ms)
     flow.open_requests[request_id] = None
-    if key is None:
+    if event.question.kind == "budget":
+        flow.budget_request_id = request_id
+    elif key is None:
         flow.visit.request_id = request_id
     else:
         execution = restage(flow, key, "asking", event.question.due_ms)

@@ -51,6 +51,7 @@ def _renew(flow: Flow, execution: Execution) -> None:
     execution.error, execution.fell_back = None, False
     if execution.failures and execution.failures[-1].cause == "conflict":
         execution.snapshot_seq = flow.seq  # On the old snapshot it could only collide again.
+        execution.briefing = None
 
 
 @applies
@@ -69,7 +70,7 @@ def _completed(flow: Flow, event: events.ExecutionCompleted) -> None:
     execution = move(flow, event, "completed")
     activity = flow.activity_of(execution)
     _publish(flow, execution, activity, event.result, event.files)
-    execution.reads, execution.skill_version = event.reads, event.skill_version
+    execution.reads, execution.skill_version, execution.degraded = event.reads, event.skill_version, event.degraded
     if execution.steps or execution.answers:
         execution.steps, execution.answers = {}, {}
     if execution.undoes:

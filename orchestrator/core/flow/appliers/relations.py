@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.appliers import applies
-from phaseline.orchestrator.core.flow.appliers.attempts import begin, count_start
+from phaseline.orchestrator.core.flow.appliers.attempts import begin, count_start, spend
 from phaseline.orchestrator.core.flow.appliers.executions import undoable_of
 from phaseline.orchestrator.core.flow.appliers.stages import at, key_of, move
 from phaseline.orchestrator.core.flow.parts import Delegation
-from phaseline.orchestrator.core.flow.records import Variable, gist
+from phaseline.orchestrator.core.flow.records import News, Variable
 from phaseline.orchestrator.core.flow.state import Flow
 
 
@@ -50,6 +50,7 @@ def _child_heard(flow: Flow, event: events.ChildHeard) -> None:
     execution = move(flow, event, "blocked" if news.status == "paused" else "delegated", flow.timers.get(key))
     child = execution.child
     assert child
+    spend(flow, execution, news.usage.plus(child.news.usage, -1) if child.news else news.usage)
     child.news = news
     flow.orders_due.pop(key, None)
     if news.status in ("running", "paused") or execution.undoes:
@@ -70,7 +71,7 @@ def _child_asked(flow: Flow, event: events.ChildAsked) -> None:
 @applies
 def _parent_obeyed(flow: Flow, event: events.ParentObeyed) -> None:
     # The parent goes on asking until it hears of this, so only what differs from plain running needs telling.
-    flow.order, flow.told = event.order, gist(event.order.generation, "running", [])
+    flow.order, flow.told = event.order, News(flow.seq, event.order.generation, "running").gist
 
 
 @applies

@@ -1,0 +1,1 @@
+"""The loop behind AGENT activities, and the models that it talks to."""

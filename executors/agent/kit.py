@@ -1,0 +1,139 @@
+"""What one process has for agents: its models and tool sets, each by name. Nothing here loads an SDK."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from phaseline.bridge.faults import did_you_mean
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.outcomes import AGENT_SKILL, Brief
+from phaseline.bridge.values import Json, digest_of
+from phaseline.executors.agent.settings import HOW_TO_SET_A_MODEL, AgentSettings, McpSettings, ModelSettings, resolve
+from phaseline.executors.context import Context
+from phaseline.executors.skill import Skill
+from phaseline.executors.tools.secrets import Redactor, secrets_in
+
+if TYPE_CHECKING:
+    from phaseline.executors.tools.classes import ClassSet
+    from phaseline.executors.tools.http import HttpSet
+
+BUILT_IN = "vfs"
+
+
+class Kit:
+    """Raises `ValueError` if the settings are wrong, or a class cannot be made with them."""
+
+    def __init__(self, classes: Mapping[str, type] | None = None, settings: Mapping[str, Any] | None = None) -> None:
+        given = {key: value for key, value in (settings or {}).items() if value}
+        is_set = given or os.environ.get("PHASELINE_MODEL")
+        self.settings, filled = resolve(given) if is_set else (AgentSettings.model_construct(), {})
+        keys = (each.api_key for each in self.settings.models.values() if each.api_key)
+        tables = [filled.get(kind, {}).values() for kind in ("toolsets", "mcp", "models")]
+        self.secrets = [*keys, *secrets_in([list(each) for each in tables])]
+        self._made = self._make(classes) if classes else {}
+        for name in [*self._made, *self.settings.mcp]:
+            if name == BUILT_IN or (name in self._made and name in self.settings.mcp):
+                raise ValueError(f'two tool sets have the name "{name}"')
+
+    @cached_property
+    def classes(self) -> "dict[str, ClassSet]":
+        from phaseline.executors.tools.classes import build
+        from phaseline.executors.tools.files import FlowFiles
+
+        return {BUILT_IN: build(BUILT_IN, FlowFiles, {}), **self._made}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the tool sets that are not declarative."""
+        return [BUILT_IN, *self._made, *self.settings.mcp]
+
+    @cached_property
+    def skill(self) -> Skill:
+        """Its version changes with any model or tool class, so that no agent's work is reused across such a change."""
+
+        async def run_agent(ctx: Context) -> object:
+            from phaseline.executors.agent.loop import run
+
+            return await run(self, ctx._attempt)
+
+        models = {name: [each.model, each.base_url, each.options] for name, each in self.settings.models.items()}
+        versions = {name: each.version for name, each in self._made.items()}
+        parts = repr([self.settings.model, models, versions, list(self.settings.mcp)])
+        return Skill(AGENT_SKILL, digest_of(parts)[-12:] if all(versions.values()) else None, run_agent, is_async=True)
+
+    def model(self, name: str | None) -> ModelSettings | None:
+        return self.settings.models.get(name or self.settings.model or "")
+
+    def http_set(self, document: Json, limits: Limits) -> "HttpSet":
+        from phaseline.executors.tools.http import HttpSet
+
+        config = self.settings.toolsets.get(document["toolSetName"], {})
+        return HttpSet(document, config, self.settings.allowed_hosts, limits)
+
+    def servers(self, brief: Brief) -> dict[str, McpSettings]:
+        """By name. A URL that the settings know has their headers."""
+        named = {name: self.settings.mcp[name] for name in brief.tool_sets if name in self.settings.mcp}
+        urls = [url for url in brief.mcp_server_urls if all(each.url != url for each in named.values())]
+        known = {each.url: each for each in self.settings.mcp.values()}
+        return named | {
+            f"mcp{number}": known.get(url) or McpSettings.model_construct(url=url) for number, url in enumerate(urls, 1)
+        }
+
+    def obstacles(self, brief: Brief, declared: Mapping[str, Json], limits: Limits) -> Iterator[str]:
+        """Why an agent cannot run here. `declared` holds the documents of the declarative sets that it names."""
+        yield from self._model_obstacles(brief)
+        yield from self._url_obstacles(brief.mcp_server_urls)
+        tools: list[str] = []
+        for name in brief.tool_sets:
+            if name in self.names:
+                tools += [each.name for each in self.classes[name].tools] if name in self.classes else []
+            elif name in declared:
+                found = self.http_set(declared[name], limits)
+                tools += [each.name for each in found.tools]
+                yield from (f'the tool set "{name}" cannot be used: {each}' for each in found.obstacles())
+            elif not brief.mcp_server_urls:
+                yield f'there is no tool set "{name}"{did_you_mean(name, self.names)}'
+        if not self.servers(brief):  # Else it takes a connection to know.
+            yield from unknown_approvals(brief, tools)
+
+    def _model_obstacles(self, brief: Brief) -> Iterator[str]:
+        models, model = self.settings.models, self.model(brief.model)
+        if not models:
+            yield f"no model is set; {HOW_TO_SET_A_MODEL}"
+        elif model is None and brief.model:
+            hint = did_you_mean(brief.model, models) or f"; add a table [models.{brief.model}] to phaseline.toml"
+            yield f'there is no model "{brief.model}"{hint}'
+        elif model is None:
+            yield f'name one of the models {", ".join(models)} as its "model", or as the default with PHASELINE_MODEL'
+        elif not (model.base_url or model.api_key):
+            yield f"the model {model.model} has no key; set {model.provider.upper()}_API_KEY, or its base_url"
+        elif "cost" in brief.budgets and model.input_price is None:
+            yield f"the budget limits cost, but the model {model.model} has no input_price and output_price"
+
+    def _url_obstacles(self, urls: Sequence[str]) -> Iterator[str]:
+        for url in (url for url in urls if all(each.url != url for each in self.settings.mcp.values())):
+            from yarl import URL
+
+            from phaseline.executors.tools import hosts
+
+            try:
+                if not hosts.is_allowed(parsed := URL(url), self.settings.allowed_hosts):
+                    yield f"its mcpServerUrl cannot be used: {hosts.not_allowed(parsed)}"
+            except ValueError:
+                yield f"its mcpServerUrl {url} is no URL"
+
+    def _make(self, classes: Mapping[str, type]) -> "dict[str, ClassSet]":
+        from phaseline.executors.tools.classes import BadToolSet, build
+
+        try:
+            return {name: build(name, cls, self.settings.toolsets.get(name, {})) for name, cls in classes.items()}
+        except BadToolSet as error:
+            raise ValueError(Redactor(self.secrets)(str(error))) from None
+
+
+def unknown_approvals(brief: Brief, tools: Sequence[str]) -> Iterator[str]:
+    """A misspelt name must not let a tool run unapproved."""
+    for name in brief.approve_tools if isinstance(brief.approve_tools, list) else ():
+        if name not in tools:
+            yield f'approveTools names "{name}", which is none of its tools{did_you_mean(name, tools)}'

@@ -1,0 +1,1 @@
+"""Tools for agents: Python classes, declarative HTTP calls and MCP servers."""

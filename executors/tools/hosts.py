@@ -1,0 +1,29 @@
+"""Which hosts a tool may call."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from yarl import URL
+
+PATTERN = re.compile(r"(?P<host>\*|(\*\.)?[\w.-]+|\[[0-9A-Fa-f:.]+\])(:(?P<port>\d{1,5}))?")
+
+
+def is_allowed(url: URL, patterns: Iterable[str]) -> bool:
+    """A pattern is `host`, `host:port`, `*.domain` or `*`. Without a port it allows every port."""
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        return False
+    names = {name.lower().rstrip(".") for name in (url.raw_host, url.host or "")}
+    for found in filter(None, map(PATTERN.fullmatch, patterns)):
+        host = found["host"].lower().strip("[]").rstrip(".")
+        if int(found["port"] or url.port or 0) == url.port and any(fnmatchcase(name, host) for name in names):
+            return True
+    return False
+
+
+def same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
+
+
+def not_allowed(url: URL) -> str:
+    return f"the host {url.host_port_subcomponent or url} is not among the settings' allowed_hosts"

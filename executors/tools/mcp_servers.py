@@ -1,0 +1,116 @@
+"""The tools of an MCP server, for as long as one attempt runs."""
+
+import asyncio
+import contextlib
+import re
+import sys
+from collections.abc import AsyncIterator
+from functools import partial
+
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+
+from phaseline.bridge.faults import Fault
+from phaseline.bridge.schemas import schema_faults, schema_flaws
+from phaseline.bridge.values import Json
+from phaseline.executors.agent.settings import McpSettings
+from phaseline.executors.context import Context
+from phaseline.executors.tools.tool import Tool, ToolError
+from phaseline.executors.tracebacks import summary
+
+_MAX_PAGES = 1000
+_CLOSE_WITHIN_S = 10
+
+
+class Unreachable(Exception):
+    """The server did not give its tools."""
+
+
+@contextlib.asynccontextmanager
+async def tools_of(server: McpSettings) -> AsyncIterator[list[Tool]]:
+    """The connection lives in a task of its own, so that the SDK's task groups neither wrap nor cancel ours."""
+    listed: asyncio.Future[list[Tool]] = asyncio.Future()
+    is_done = asyncio.Event()
+
+    async def hold() -> None:
+        try:
+            async with _connected(server) as client:
+                listed.set_result([_tool(client, server, each) for each in await _listing(client)])
+                await is_done.wait()
+        except Exception as error:  # Once it is listed, each call reports for itself.
+            if not listed.done():
+                listed.set_exception(Unreachable(_cause(error)))
+
+    holding = asyncio.create_task(hold())
+    try:
+        await asyncio.wait([listed], timeout=server.timeout / 1000)
+        if not listed.done():
+            raise Unreachable(f"no answer within {server.timeout} ms")
+        yield listed.result()
+    finally:
+        is_done.set()
+        if not listed.done():
+            holding.cancel()
+        await asyncio.wait([holding], timeout=_CLOSE_WITHIN_S)
+        holding.cancel()
+
+
+@contextlib.asynccontextmanager
+async def _connected(server: McpSettings) -> AsyncIterator[mcp.Client]:
+    timeout_s = server.timeout / 1000
+    async with contextlib.AsyncExitStack() as stack:
+        if server.url:  # The SDK follows a redirect only within the URL's origin.
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=server.headers, timeout=timeout_s))
+            transport = streamable_http_client(server.url, http_client=http)
+        else:
+            process = mcp.StdioServerParameters(command=str(server.command), args=server.args, env=server.env)
+            transport = mcp.stdio_client(process, errlog=sys.stderr)
+        yield await stack.enter_async_context(mcp.Client(transport, read_timeout_seconds=timeout_s))
+
+
+async def _listing(client: mcp.Client) -> list[mcp.Tool]:
+    tools, cursor = [], None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise Unreachable(f"its list of tools has more than {_MAX_PAGES} pages")
+
+
+def _tool(client: mcp.Client, server: McpSettings, listed: mcp.Tool) -> Tool:
+    schema = listed.input_schema
+
+    def faults(arguments: dict[str, Json]) -> list[Fault]:
+        return [] if schema_flaws(schema) else schema_faults(schema, arguments, "")  # Else the server must judge.
+
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:64]
+    effect: Json = "ONCE" if listed.name in server.once else "RETRYABLE"
+    return Tool(
+        name, listed.description or "", schema, faults, partial(_call, client, listed.name), effect, listed.name
+    )
+
+
+async def _call(client: mcp.Client, name: str, ctx: Context, arguments: dict[str, Json]) -> Json:
+    try:
+        result = await client.call_tool(name, arguments)
+    except Exception as error:
+        raise ToolError(f"the MCP server failed: {_cause(error)}") from None
+    text = "\n".join(_as_text(part) for part in result.content)
+    if result.is_error:
+        raise ToolError(text or "the MCP server reported an error")
+    return text if result.structured_content is None else result.structured_content
+
+
+def _as_text(part: Json) -> str:
+    inner = getattr(part, "resource", part)
+    if (text := getattr(inner, "text", None)) is not None:
+        return str(text)
+    return f"[{part.type}: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}]"
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return summary(error)

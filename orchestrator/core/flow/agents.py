@@ -1,0 +1,65 @@
+"""AGENT, as the flow sees it: a built-in skill with a brief.
+
+Its recorded steps keep a finished `ONCE` tool from running again, so another attempt at the same execution needs a
+person only if such a tool was begun and not finished. Any other execution at its place always does.
+"""
+
+from phaseline.bridge.outcomes import AGENT_SKILL, Brief
+from phaseline.bridge.values import Json
+from phaseline.orchestrator.core.expressions import ExpressionError, render, render_text
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.events import Event
+from phaseline.orchestrator.core.flow.parts import Execution
+from phaseline.orchestrator.core.flow.records import Briefing
+from phaseline.orchestrator.core.flow.scope import Scope
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.steps import fail, step
+from phaseline.orchestrator.core.plan import Activity, Agent, Task
+
+
+def brief(flow: Flow, execution: Execution, agent: Agent, tools_digest: str) -> list[Event]:
+    scope = Scope(flow, execution.snapshot_seq, execution)
+    try:
+        system_prompt, prompt = (each and render_text(each, scope) for each in (agent.system_prompt, agent.prompt))
+        briefing = Briefing(system_prompt, prompt, _attachments(agent, scope), tools_digest)
+    except ExpressionError as error:
+        return fail(flow, execution, str(error))
+    return [events.AgentBriefed(briefing, **step(flow, execution))]
+
+
+def brief_for(agent: Agent, briefing: Briefing, limited: list[str]) -> Brief:
+    return Brief(
+        briefing.system_prompt,
+        briefing.prompt,
+        agent.model,
+        agent.tool_sets,
+        agent.mcp_server_urls,
+        briefing.attachments,
+        agent.output_schema,
+        agent.approve_tools,
+        agent.max_iterations,
+        agent.on_max_iterations,
+        limited,
+    )
+
+
+def skill_of(activity: Activity, *, fell_back: bool) -> str:
+    own = activity.work.skill_id if isinstance(activity.work, Task) else AGENT_SKILL
+    return (fell_back and activity.policy.fallback_skill_id) or own
+
+
+def may_repeat_a_tool(activity: Activity, execution: Execution) -> bool:
+    """Given that a `ONCE` tool has been begun at its place."""
+    goes_on = execution.attempt > 0 and skill_of(activity, fell_back=execution.fell_back) == AGENT_SKILL
+    return not goes_on or bool(execution.in_doubt)
+
+
+def _attachments(agent: Agent, scope: Scope) -> list[str]:
+    templates = [agent.attachments] if isinstance(agent.attachments, str) else agent.attachments or []
+    paths: list[Json] = []
+    for template in templates:
+        value = render(template, scope)
+        paths += value if isinstance(value, list) else [value]
+        if not all(isinstance(each, str) for each in paths):
+            raise ExpressionError(f"expected the attachments {template} to give a path or a list of paths")
+    return paths

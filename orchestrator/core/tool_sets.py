@@ -1,0 +1,69 @@
+"""Reading a declarative tool set, and the stream of its versions. No two in a row have the same content."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from phaseline.bridge.faults import Fault
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json, NotJson, checked, digest_of
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.streams import Record, Summary
+from phaseline.orchestrator.core.text import Document, read_text
+
+
+class Put(Struct, frozen=True):
+    document: Json
+
+
+class ToolSetStored(Record, frozen=True, tag="tool_set_stored"):
+    version: int
+    document: Json
+
+
+class Latest(Struct):
+    version: int = 0
+    digest: str = ""
+
+
+class ToolSets:
+    namespace = "toolset"
+    snapshot_format = 1
+
+    def blank(self, stream_id: str) -> Latest:
+        return Latest()
+
+    def decide(self, state: Latest, command: Put, now_ms: int) -> list[ToolSetStored]:
+        if digest_of(command.document) == state.digest:
+            return []
+        self.evolve(state, event := ToolSetStored(state.version + 1, command.document), now_ms)
+        return [event]
+
+    def evolve(self, state: Latest, event: ToolSetStored, time_ms: int) -> None:
+        state.version, state.digest = event.version, digest_of(event.document)
+
+    def summarize(self, state: Latest) -> Summary:
+        return Summary()
+
+    def thaw(self, snapshot: bytes) -> Latest:
+        return msgspec.json.decode(snapshot, type=Latest)
+
+
+def read_tool_set(source: bytes | Mapping[str, Any], file_name: str | None, name: str | None, limits: Limits) -> Json:
+    """A document with no fault. One that does not name itself gets `name`."""
+    from phaseline.executors.tools.documents import as_fault, flaws_of
+
+    try:
+        if isinstance(source, bytes):
+            text = read_text(source, name=file_name, limits=limits)
+        else:
+            text = Document(checked(source, "the tool set", limits), [])
+    except NotJson as error:
+        raise Invalid("the tool set is invalid", [Fault("", str(error))]) from None
+    document = {"toolSetName": name} | text.value if name and isinstance(text.value, dict) else text.value
+    faults = [*text.faults, *(as_fault(flaw, text.line_of(flaw[0])) for flaw in flaws_of(document))]
+    if faults:
+        raise Invalid(f"{file_name or 'the tool set'} is invalid", faults)
+    return document
