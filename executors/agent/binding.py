@@ -6,6 +6,7 @@ import importlib
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from phaseline.bridge.names import TOOL_NAME
 from phaseline.bridge.outcomes import Brief
 from phaseline.bridge.values import digest_of
 from phaseline.executors.agent.kit import Kit, unknown_approvals
@@ -13,7 +14,7 @@ from phaseline.executors.agent.settings import McpSettings
 from phaseline.executors.attempt import Host
 from phaseline.executors.skill import NonRetryable, Retry
 from phaseline.executors.tools.secrets import Redactor
-from phaseline.executors.tools.tool import NAME, Tool, snake_case
+from phaseline.executors.tools.tool import Tool, snake_case
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def _by_name(sets: dict[str, list[Tool]]) -> dict[str, Tool]:
     for set_name, tools in sets.items():
         for each in tools:
             name = each.name if uses[each.name] == 1 else f"{snake_case(set_name).replace('.', '_')}_{each.name}"
-            if name in named or not NAME.fullmatch(name):
+            if name in named or not TOOL_NAME.fullmatch(name):
                 name = f"{each.name[:55]}_{digest_of([set_name, each.alias])[-8:]}"
             named[name] = each
     return named

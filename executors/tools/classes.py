@@ -13,11 +13,12 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from phaseline.bridge.faults import Fault, did_you_mean, format_path
+from phaseline.bridge.names import TOOL_NAME
 from phaseline.bridge.values import Json
 from phaseline.executors.context import Context
 from phaseline.executors.skill import source_digest
 from phaseline.executors.tools.marks import ToolMark, mark_of
-from phaseline.executors.tools.tool import NAME, Tool, snake_case
+from phaseline.executors.tools.tool import Tool, snake_case
 from phaseline.executors.tracebacks import user_traceback
 
 
@@ -69,7 +70,7 @@ class _Untitled(GenerateJsonSchema):
 
 def _tool(method: Callable[..., Any], attribute: str, mark: ToolMark) -> Tool:
     name, docstring = mark.name or snake_case(attribute), docstring_parser.parse(inspect.getdoc(method) or "")
-    if not NAME.fullmatch(name):
+    if not TOOL_NAME.fullmatch(name):
         raise TypeError(
             f"models take only ASCII letters, digits, _ and - in a name; give @tool(name=) in place of {name}"
         )

@@ -12,11 +12,10 @@ from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.faults import Fault, did_you_mean, format_path
-from phaseline.bridge.names import name_fault
+from phaseline.bridge.names import TOOL_NAME, name_fault
 from phaseline.bridge.schemas import schema_flaws
 from phaseline.bridge.values import Json
 from phaseline.executors.tools.secrets import sounds_secret
-from phaseline.executors.tools.tool import NAME
 
 PLACEHOLDER = re.compile(r"\{\{\s*(?:(args|config)\.([^{}]+?)|idempotencyKey)\s*\}\}")
 BASE_URL = re.compile(r"\{\{\s*config\.([^{}]+?)\s*\}\}(?=[/?]|$)")
@@ -132,7 +131,7 @@ def _reason(kind: str, path: tuple[str | int, ...], message: str) -> str:
 
 
 def _tool_flaws(tool: HttpTool) -> Iterator[Flaw]:
-    if not NAME.fullmatch(tool.name):
+    if not TOOL_NAME.fullmatch(tool.name):
         yield ("name",), "models take only ASCII letters, digits, _ and - in a name, up to 64"
     if not (BASE_URL.match(tool.url) or _LITERAL_ORIGIN.match(tool.url)) or "#" in tool.url:
         yield ("url",), "expected it to start with {{config.BaseUrl}} or a literal http(s)://host, and to have no #"

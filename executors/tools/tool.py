@@ -9,9 +9,6 @@ from phaseline.bridge.values import Json
 from phaseline.executors.context import Context
 from phaseline.executors.tools.marks import Effect
 
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-"""What providers take as a tool's name."""
-
 
 class ToolError(Exception):
     """A call has failed, and these words are for the model."""

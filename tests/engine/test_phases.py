@@ -1,6 +1,7 @@
 import pytest
 
 from phaseline import Conflict, FlowFailed, Invalid
+from phaseline.executors.agent.settings import HOW_TO_SET_A_MODEL
 from support.rig import human, phase, statuses, task
 from support.waiting import until
 
@@ -205,7 +206,7 @@ async def test_what_cannot_run_is_refused_at_the_start_all_at_once(rig):
     messages = [fault.message for fault in refusal.value.errors]
     assert messages[:3] == [
         'no skill "analyze" is loaded; did you mean "analyse"?',
-        "the type AGENT is not supported yet",
+        f"no model is set; {HOW_TO_SET_A_MODEL}",
         "assignees is not supported yet",
     ]
     assert refusal.value.errors[3].path.startswith("input")

@@ -77,7 +77,7 @@ class Flows:
     """The kind of stream that a flow is."""
 
     namespace = ""
-    snapshot_format = 1
+    snapshot_format = 2
 
     def __init__(self, plans: Plans, around: Surroundings | None = None) -> None:
         self._plans = plans
