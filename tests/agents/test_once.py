@@ -3,7 +3,7 @@
 import pytest
 
 from support.models import agent, call, results_in
-from support.rig import child, phase
+from support.rig import child, human, phase
 from support.waiting import until
 
 BUYER = agent(toolSetName="Shop")
@@ -76,3 +76,23 @@ async def test_a_model_that_repeats_the_same_call_needs_an_approval(rig, model, 
     await flow.respond("reject")
     await flow.result()
     assert results_in(model.requests[-1]) == ["bought pear", "bought plum", "Error: a person declined this call"]
+
+
+@pytest.mark.parametrize("policy", [{}, {"fallbackMode": "SKIP"}, {"retryCount": 1}])
+async def test_a_timeout_in_the_middle_of_one_escalates(rig, model, shop, policy):
+    model.says([call("buy", item="pear")], "Done.")
+    shop.hold("pear")
+    flow = await rig.start(activities=[agent(toolSetName="Shop", agent_config={"timeout": "30s", **policy})])
+    await until(lambda: shop.calls)
+    rig.clock.advance(30_000)
+    await escalation(flow)
+    shop.held.clear()
+    await flow.respond("retry")
+    assert (await flow.result(), len(shop.calls), len(model.requests)) == ("Done.", 2, 2)
+
+
+async def test_a_fork_asks_about_a_child_under_way_whose_tools_come_by_url(rig, model):
+    rig.options["kit"] = model.kit(settings={"mcp": {"Tickets": {"url": model.url, "once": ["create"]}}})
+    flow = await rig.start(activities=[child("sub", activities=[human("check"), agent(mcpServerUrl=model.url)])])
+    await flow.wait()
+    await escalation(await flow.fork())

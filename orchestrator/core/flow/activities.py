@@ -76,7 +76,8 @@ def after_fault(flow: Flow, execution: Execution, phases: PhaseManager, now_ms: 
     activity, last = flow.activity_of(execution), execution.failures[-1]
     policy, error = activity.policy, Error(last.failure.message, execution.activity_id, last.failure.traceback)
     may_retry = last.failure.retryable and execution.retries_used < policy.retry_count and not execution.fell_back
-    if activity.effect == "ONCE" and not execution.permitted and (may_retry or last.cause in UNCERTAIN):
+    is_once = activity.effect == "ONCE" or bool(execution.in_doubt)
+    if is_once and not execution.permitted and (may_retry or last.cause in UNCERTAIN):
         return people.escalate(
             flow, execution, f"failed, and runs again only if a person says so: {error.message}", phases
         )

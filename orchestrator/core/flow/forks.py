@@ -106,7 +106,8 @@ def _has_once(flow: Flow, plan: Plan | None, seen: set[int]) -> bool:
     seen.add(id(plan))
     return any(
         each.effect == "ONCE"
-        or (isinstance(each.work, Agent) and bool(each.work.tool_sets))  # Which tools it has is not known here.
+        # Which tools an agent has is not known here.
+        or (isinstance(each.work, Agent) and bool(each.work.tool_sets or each.work.mcp_server_urls))
         or _has_once(flow, _plan_of(flow, each.work), seen)
         for each in plan.activities
     )
