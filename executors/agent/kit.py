@@ -12,7 +12,7 @@ from phaseline.bridge.values import Json, digest_of
 from phaseline.executors.agent.settings import HOW_TO_SET_A_MODEL, AgentSettings, McpSettings, ModelSettings, resolve
 from phaseline.executors.context import Context
 from phaseline.executors.skill import Skill
-from phaseline.executors.tools.secrets import Redactor, secrets_in
+from phaseline.executors.tools.secrets import SHORT_CHARS, Redactor, secrets_in
 
 if TYPE_CHECKING:
     from phaseline.executors.tools.classes import ClassSet
@@ -29,8 +29,10 @@ class Kit:
         is_set = given or os.environ.get("PHASELINE_MODEL")
         self.settings, filled = resolve(given) if is_set else (AgentSettings.model_construct(), {})
         keys = (each.api_key for each in self.settings.models.values() if each.api_key)
-        tables = [filled.get(kind, {}).values() for kind in ("toolsets", "mcp", "models")]
-        self.secrets = [*keys, *secrets_in([list(each) for each in tables])]
+        self.model_secrets = [*keys, *secrets_in(list(filled.get("models", {}).values()))]
+        tables = [list(filled.get(kind, {}).values()) for kind in ("toolsets", "mcp")]
+        # A local server is given a stand-in for a key, such as "ollama", which must not vanish from tools' results.
+        self.secrets = [*(each for each in self.model_secrets if len(each) >= SHORT_CHARS), *secrets_in(tables)]
         self._made = self._make(classes) if classes else {}
         for name in [*self._made, *self.settings.mcp]:
             if name == BUILT_IN or (name in self._made and name in self.settings.mcp):

@@ -44,7 +44,7 @@ class Model:
         self.settings = settings
         self._stack = stack
         self._provider: Provider | None = None
-        self._redact = Redactor(kit.secrets)
+        self._redact = Redactor([*kit.secrets, *kit.model_secrets])
         key = asyncio.get_running_loop(), id(settings)
         self._turns = _turns.setdefault(kit, {}).setdefault(key, asyncio.Semaphore(settings.concurrency))
 

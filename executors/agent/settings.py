@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import to_jsonable_python
 
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.faults import did_you_mean, format_path
@@ -20,6 +22,10 @@ HOW_TO_SET_A_MODEL = (
 def _url(url: str) -> str:
     if not re.fullmatch(r"https?://[^/?#@\s]+([/?]\S*)?", url):
         raise ValueError("expected a URL that starts with http:// or https://, with no user name or password")
+    try:
+        urlsplit(url).port  # noqa: B018
+    except ValueError:
+        raise ValueError("expected a URL with a valid host and port") from None
     return url
 
 
@@ -53,8 +59,8 @@ class ModelSettings(_Table):
     base_url: Url | None = None
     api_key: Header | None = Field(default=None, repr=False)
     headers: dict[str, Header] = Field(default={}, repr=False)
-    options: dict[str, Any] = {}
-    """Added to each request's body."""
+    options: Annotated[dict[str, Any], AfterValidator(lambda options: to_jsonable_python(options))] = {}
+    """Added to each request's body. TOML has dates, which become text."""
     concurrency: int = Field(default=16, ge=1)
     timeout: Timeout = 600_000
     retries: int = Field(default=4, ge=0)

@@ -5,13 +5,15 @@
   URL's. A redirect to another origin loses its headers, and is refused if its URL or body holds a secret.
 """
 
+import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import aiohttp
 import jsonpath_rfc9535
+from pydantic_core import to_jsonable_python
 from yarl import URL
 
 from phaseline.bridge.durations import parse_duration_ms
@@ -34,15 +36,14 @@ _HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
 class HttpSet:
     def __init__(self, document: Json, config: Mapping[str, Json], allowed: Sequence[str], limits: Limits) -> None:
         self._document = ToolSetDocument.model_validate(document)
-        self._config = config
+        self._config: dict[str, Json] = to_jsonable_python(config, fallback=str)  # TOML has dates.
         self._allowed = allowed
         self._limits = limits
         sent = (str(config[name]) for name in self._document.credentials if name in config)
         self.secrets = [*secrets_in(config), *sent]
         self._redactor = Redactor(self.secrets)
         # From the settings alone, so that whoever may store a document cannot choose where the secrets go.
-        urls = (str(value) for value in config.values() if str(value).lower().startswith(("http://", "https://")))
-        self._bases = [URL(each) for each in urls]
+        self._urls = [str(each) for each in config.values() if str(each).lower().startswith(("http://", "https://"))]
 
     @property
     def tools(self) -> list[Tool]:
@@ -86,13 +87,15 @@ class HttpSet:
         table, used = f"[toolsets.{self._document.tool_set_name}]", tool.names("config")
         if missing := sorted(used - self._config.keys()):
             return f"{table} has no {' and no '.join(missing)}"
+        base = BASE_URL.match(tool.url)
         try:
             origin = origin_of(tool, self._config)
         except ValueError:
-            base = BASE_URL.match(tool.url)
             return f"{base[1]} in {table} is no URL" if base else f"the url of {tool.name} has an invalid host or port"
-        is_own = any(hosts.same_origin(origin, base) for base in self._bases)
-        if self._bases and not is_own and any(self._redactor.finds(json.dumps(self._config[each])) for each in used):
+        if base and "@" in URL(self._config[base[1]]).raw_authority:
+            return f"{base[1]} in {table} holds a user name or password, which is not sent; give the tool a header"
+        is_own = any(hosts.same_origin(origin, each) for each in _valid(self._urls))
+        if self._urls and not is_own and any(self._redactor.finds(json.dumps(self._config[each])) for each in used):
             return f"{tool.name} would send a secret of {table} to {origin}, which is not the origin of its base URL"
         return None if is_own or hosts.is_allowed(origin, self._allowed) else hosts.not_allowed(origin)
 
@@ -136,6 +139,12 @@ class HttpSet:
             return json.loads(text)
         except (ValueError, RecursionError):
             return text or {"status": response.status}
+
+
+def _valid(urls: list[str]) -> Iterator[URL]:
+    for each in urls:
+        with contextlib.suppress(ValueError):
+            yield URL(each).origin()
 
 
 def _argument_faults(schema: Json, arguments: dict[str, Json]) -> Json:

@@ -9,9 +9,12 @@ from urllib.parse import quote, quote_plus
 from phaseline.bridge.values import Json
 
 HIDDEN = "[secret]"
+SHORT_CHARS = 8
+"""A secret of fewer may well occur in other words by chance."""
 
 _SECRET_NAME = re.compile(r"token|secret|passw|pwd|credential|auth(?!or$)|cookie|signature|webhook|dsn|key$", re.I)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt]))"
 
 
 class Secret(str):
@@ -43,11 +46,17 @@ class Redactor:
     """Also knows the forms in which a server is likely to echo a secret."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets if secret for form in _forms(secret)}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
+        patterns = {
+            form: re.escape(form) if len(secret) >= SHORT_CHARS else f"{_WORD_START}{re.escape(form)}(?![A-Za-z0-9])"
+            for secret in sorted(filter(None, secrets), key=len)
+            for form in _forms(secret)
+        }
+        self._forms = sorted(patterns, key=len, reverse=True)
+        self._pattern = re.compile("|".join(patterns[form] for form in self._forms) or "(?!)")
 
     def finds(self, text: str) -> bool:
-        return bool(self._pattern.search(text))
+        """Within a word too, since here a false alarm spoils no data."""
+        return any(form in text for form in self._forms)
 
     def __call__(self, value: Json) -> Json:
         if isinstance(value, str):
