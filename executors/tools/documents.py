@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.faults import Fault, did_you_mean, format_path
 from phaseline.bridge.names import TOOL_NAME, name_fault
-from phaseline.bridge.schemas import schema_flaws
+from phaseline.bridge.schemas import schema_faults, schema_flaws
 from phaseline.bridge.values import Json
 from phaseline.executors.tools.secrets import sounds_secret
 
@@ -26,6 +26,12 @@ _OWN_HEADERS = ("host", "content-length", "transfer-encoding")
 
 _Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+
+
+def _duration(value: Json) -> int:
+    if (duration_ms := parse_duration_ms(value)) <= 0:
+        raise ValueError("expected a time above 0")
+    return duration_ms
 
 
 class _Part(BaseModel):
@@ -63,7 +69,7 @@ class HttpTool(_Part):
     parameters: list[Parameter] = []
     response_mapping: str | None = Field(None, description="A JSONPath")
     effect: Annotated[Literal["RETRYABLE", "ONCE"], _Upper] = "RETRYABLE"
-    timeout: int | str = "30s"
+    timeout: Annotated[int | str, BeforeValidator(_duration)] = "30s"
 
     @property
     def json_schema(self) -> dict[str, Json]:
@@ -127,6 +133,7 @@ def as_fault(flaw: Flaw, line: int | None = None) -> Fault:
 def _reason(kind: str, path: tuple[str | int, ...], message: str) -> str:
     if kind == "extra_forbidden":
         return f"unknown key{did_you_mean(str(path[-1]), _KEYS)}"
+    message = message.removeprefix("Value error, ")
     return "expected a JSON object" if kind == "model_type" else message[0].lower() + message[1:]
 
 
@@ -138,11 +145,6 @@ def _tool_flaws(tool: HttpTool) -> Iterator[Flaw]:
     for name, text in tool.headers.items():
         if not _HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS or not text.isprintable():
             yield ("headers", name), "this header cannot be sent"
-    try:
-        if parse_duration_ms(tool.timeout) <= 0:
-            yield ("timeout",), "expected a time above 0"
-    except ValueError as error:
-        yield ("timeout",), str(error)
     try:
         jsonpath_rfc9535.compile(tool.response_mapping or "$")
     except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
@@ -176,7 +178,18 @@ def _parameter_flaws(tool: HttpTool) -> Iterator[Flaw]:
             yield path, "the tool sets this header itself"
         if place == "body" and not isinstance(tool.body, dict | None):
             yield path, "the body is no object, so it must place this parameter with {{args.NAME}}"
-        yield from (((*path, "schema", *inner), message) for inner, message in schema_flaws(each.json_schema))
+        yield from (((*path, *inner), message) for inner, message in _value_flaws(each))
+
+
+def _value_flaws(parameter: Parameter) -> Iterator[Flaw]:
+    """A default is sent unchecked, and a choice of another type than the parameter's could never be made."""
+    if flaws := schema_flaws(parameter.json_schema):
+        yield from ((("schema", *path), message) for path, message in flaws)
+        return
+    values = {("enum", number): each for number, each in enumerate(parameter.enum or ())}
+    for path, value in [*values.items(), (("default",), parameter.default)]:
+        if value is not None:
+            yield from ((path, each.message) for each in schema_faults(parameter.json_schema, value, ""))
 
 
 def _repeated(parts: list[HttpTool] | list[Parameter]) -> list[str]:

@@ -221,3 +221,18 @@ async def test_the_routes(rig, hosts):
         await tried(rig, url="{{config.BaseUrl}}", headers={"A": SECRET})
     bare = await rig.session.put_toolset(json.loads(PORTAL.read_text()) | {"toolSetName": "Bare"})
     assert bare.obstacles[0] == "[toolsets.Bare] has no ApiToken and no BaseUrl"
+
+
+@pytest.mark.parametrize(
+    ("keys", "path"),
+    [
+        ({"parameters": [{"name": "n", "type": "integer", "default": "many"}]}, "parameters[0].default"),
+        ({"parameters": [{"name": "n", "enum": ["one", 2]}]}, "parameters[0].enum[1]"),
+        ({"timeout": [30]}, "timeout"),
+        ({"timeout": 0}, "timeout"),
+    ],
+)
+async def test_a_value_of_the_wrong_type_is_refused_at_its_path(rig, hosts, keys, path):
+    with pytest.raises(Invalid) as refusal:
+        await tried(rig, url="{{config.BaseUrl}}", **keys)
+    assert [each.path for each in refusal.value.errors] == [f"tools[0].{path}"]
