@@ -5,6 +5,9 @@ import re
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """What providers of models take."""
 
+MCP_IDEMPOTENCY_KEY = "phaseline/idempotencyKey"
+"""In the `_meta` of an MCP call. With it, the same call again starts no second flow."""
+
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,100}")
 
 

@@ -12,6 +12,7 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from phaseline.bridge.faults import Fault
+from phaseline.bridge.names import MCP_IDEMPOTENCY_KEY
 from phaseline.bridge.schemas import schema_faults, schema_flaws
 from phaseline.bridge.values import Json
 from phaseline.executors.agent.settings import McpSettings
@@ -93,8 +94,9 @@ def _tool(client: mcp.Client, server: McpSettings, listed: mcp.Tool) -> Tool:
 
 
 async def _call(client: mcp.Client, name: str, ctx: Context, arguments: dict[str, Json]) -> Json:
+    meta: Json = {MCP_IDEMPOTENCY_KEY: ctx.idempotency_key}
     try:
-        result = await client.call_tool(name, arguments)
+        result = await client.call_tool(name, arguments, meta=meta)
     except Exception as error:
         raise ToolError(f"the MCP server failed: {_cause(error)}") from None
     text = "\n".join(_as_text(part) for part in result.content)

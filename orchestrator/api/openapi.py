@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.problems import OPENAI_PATHS
 from phaseline.orchestrator.api.routes import ROUTES
 from phaseline.orchestrator.api.routing import Route
 from phaseline.orchestrator.core.bodies import StartBody
@@ -58,10 +59,9 @@ def _operation(route: Route, schema_of: Mapping[type, Json]) -> dict[str, Json]:
         str(status): {"description": meaning} | ({} if status in (204, 304) else {"content": content})
         for status, meaning in route.statuses.items()
     }
-    responses["default"] = {
-        "description": "A refusal",
-        "content": {"application/problem+json": {"schema": schema_of[Problem]}},
-    }
+    problem = {"application/problem+json": {"schema": schema_of[Problem]}}
+    refusal = {"application/json": {}} if route.path.startswith(OPENAI_PATHS) else problem
+    responses["default"] = {"description": "A refusal", "content": refusal}
     operation = {
         "operationId": route.name,
         "summary": route.summary,

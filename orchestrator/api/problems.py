@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problem details."""
+"""Errors as RFC 9457 problem details, or in OpenAI's form on its routes."""
 
 import json
 import logging
@@ -16,6 +16,7 @@ STREAMING = web.RequestKey("streaming", bool)
 """Set once a response has begun, after which an error can only break the connection."""
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+OPENAI_PATHS = ("/v1/chat/", "/v1/models")
 _CODES = {400: "unreadable", 413: "too_large"}
 
 
@@ -30,9 +31,9 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
             f"there is no route {request.method} {request.rel_url.raw_path}" if unrouted else error.text or error.reason
         )
         kept = {name: error.headers[name] for name in ("Allow", "Content-Range") if name in error.headers}
-        return _response(problem_details(error.status, code, detail), kept)
+        return _response(request, problem_details(error.status, code, detail), kept)
     except web.RequestPayloadError as error:
-        response = _response(problem_details(400, "unreadable", f"the body cannot be read: {error}"), {})
+        response = _response(request, problem_details(400, "unreadable", f"the body cannot be read: {error}"), {})
         response.force_close()
         return response
     except (web.HTTPException, ConnectionError):
@@ -41,11 +42,27 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         if request.get(STREAMING):
             raise
         if isinstance(error, PhaselineError):
-            return _response(error.as_problem(), _HEADERS.get(error.status, {}))
+            return _response(request, error.as_problem(), _HEADERS.get(error.status, {}))
         logger.exception("%s %s failed", request.method, request.rel_url.raw_path)
-        return _response(problem_details(500, "internal", "something went wrong in the server; its log says what"), {})
+        return _response(
+            request, problem_details(500, "internal", "something went wrong in the server; its log says what"), {}
+        )
 
 
-def _response(details: dict[str, Json], headers: dict[str, str]) -> web.Response:
+def in_openai_form(details: dict[str, Json]) -> dict[str, Json]:
+    faults = details.get("errors", [])
+    told = "; ".join(": ".join(filter(None, [each["path"], each["message"]])) for each in faults)
+    kind = "server_error" if details["status"] >= 424 else "invalid_request_error"
+    error = {"message": ": ".join(filter(None, [details["detail"], told])), "type": kind, "code": details["code"]}
+    return {"error": error | {"param": faults[0]["path"] if faults else None}}
+
+
+def _response(request: web.Request, details: dict[str, Json], headers: dict[str, str]) -> web.Response:
+    status, content_type = details["status"], "application/problem+json"
+    if request.path.startswith(OPENAI_PATHS):
+        details, content_type = in_openai_form(details), "application/json"
+        # OpenAI's clients send a request again after a 409 or a 5xx. Without a key, that could start a second flow.
+        if status != 503 or "Idempotency-Key" not in request.headers:
+            headers = headers | {"X-Should-Retry": "false"}
     body = json.dumps(details, ensure_ascii=False).encode(errors="backslashreplace")  # It may quote broken text.
-    return web.Response(body=body, status=details["status"], headers=headers, content_type="application/problem+json")
+    return web.Response(body=body, status=status, headers=headers, content_type=content_type)

@@ -2,9 +2,9 @@
 
 from phaseline.bridge.messages import Report
 from phaseline.executors.tools.documents import ToolSetDocument
-from phaseline.orchestrator.api import attempts, downloads, endpoints, sse
+from phaseline.orchestrator.api import attempts, chat, downloads, endpoints, mcp_route, sse
 from phaseline.orchestrator.api.routing import Route
-from phaseline.orchestrator.core import bodies, resources
+from phaseline.orchestrator.core import bodies, chat_bodies, resources
 from phaseline.orchestrator.core.bodies import PageQuery
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.resources import Page
@@ -121,6 +121,21 @@ ROUTES = [
           bodies.FileNameQuery, ToolSetDocument, {201: "A new version", 200: "Unchanged"}),
     Route("POST", "/v1/toolsets/{name}/test", endpoints.test_tool, "testTool",
           "Really call a declarative tool", resources.ToolOutcome, body=bodies.ToolTestBody),
+
+    Route("POST", "/v1/chat/completions", chat.complete, "createChatCompletion",
+          "Take a turn with a flow, as with one of OpenAI's models", chat_bodies.Completion, body=chat_bodies.ChatBody),
+    Route("GET", "/v1/models", chat.list_models, "listModels",
+          "List the definitions as models", chat_bodies.ModelList),
+    Route("GET", "/v1/models/{definitionId}", chat.get_model, "getModel",
+          "Get a definition as a model", chat_bodies.ModelCard),
+    Route("GET", "/v1/conversations/{conversationId}", chat.get_conversation, "getConversation",
+          "Get a conversation's history", chat_bodies.ConversationState),
+    Route("DELETE", "/v1/conversations/{conversationId}", chat.delete_conversation, "deleteConversation",
+          "Delete a conversation's history for good; its flows stay", "", statuses={204: "Deleted"}),
+    Route("POST", "/mcp", mcp_route.handle, "mcp",
+          "The Model Context Protocol, over streamable HTTP", "application/json",
+          body=bodies.AnyBody, statuses={200: "A JSON-RPC response", 202: "A notification was taken"}),
+
     *ATTEMPT_ROUTES,
     Route("GET", "/healthz", endpoints.health, "getHealth",
           "Whether the process is up", resources.Health, public=True),

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 
 import msgspec
 from aiohttp import web
@@ -43,7 +43,24 @@ def _cursor(call: Call[EventsQuery]) -> str | None:
 async def _stream(
     request: web.Request, opening: bytes, deliveries: AsyncGenerator[Delivery, None]
 ) -> web.StreamResponse:
-    response, writing = web.StreamResponse(headers=_HEADERS), asyncio.Lock()
+    async def messages() -> AsyncGenerator[bytes, None]:
+        async with contextlib.aclosing(deliveries):
+            yield opening + b"retry: 1000\n\n"
+            async for event_id, frame in deliveries:
+                head = f"id: {event_id}\nevent: {frame['type']}\n" if event_id else f"event: {frame['type']}\n"
+                yield head.encode() + data_line(frame)
+
+    return await send_events(request, messages())
+
+
+def data_line(value: object) -> bytes:
+    return b"data: " + msgspec.json.encode(value) + b"\n\n"
+
+
+async def send_events(
+    request: web.Request, messages: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None
+) -> web.StreamResponse:
+    response, writing = web.StreamResponse(headers={**_HEADERS, **(headers or {})}), asyncio.Lock()
 
     async def send(data: bytes) -> None:
         async with writing:
@@ -59,12 +76,10 @@ async def _stream(
     request[STREAMING] = True
     await response.prepare(request)
     try:
-        async with contextlib.aclosing(deliveries), asyncio.TaskGroup() as tasks:
+        async with contextlib.aclosing(messages), asyncio.TaskGroup() as tasks:
             keeping_alive = tasks.create_task(keep_alive())
-            await send(opening + b"retry: 1000\n\n")
-            async for event_id, frame in deliveries:
-                head = f"id: {event_id}\nevent: {frame['type']}\n" if event_id else f"event: {frame['type']}\n"
-                await send(head.encode() + b"data: " + msgspec.json.encode(frame) + b"\n\n")
+            async for message in messages:
+                await send(message)
             keeping_alive.cancel()
     except* (TimeoutError, ConnectionError, PhaselineError):
         if request.transport:

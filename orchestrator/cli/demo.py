@@ -13,8 +13,9 @@ from phaseline.definitions.codegen import skills
 from phaseline.executors.agent.kit import Kit
 from phaseline.executors.registry import load_skills
 from phaseline.orchestrator.cli.demo_service import demo_service
+from phaseline.orchestrator.cli.equipment import Equipment
 from phaseline.orchestrator.cli.local import LocalRun
-from phaseline.orchestrator.cli.project import Equipment, compile_file, open_definition
+from phaseline.orchestrator.cli.project import compile_file, open_definition
 from phaseline.orchestrator.cli.screen import Screen
 from phaseline.orchestrator.cli.settings import Settings, load_settings, warn_if_clustered
 from phaseline.orchestrator.client.sources import DefinitionFile

@@ -11,11 +11,11 @@ from phaseline.bridge.kafka.config import KafkaTrouble
 from phaseline.bridge.names import name_fault
 from phaseline.executors.service.server import CannotServe, serving_skills
 from phaseline.executors.service.worker import Worker, open_worker
+from phaseline.orchestrator.cli.equipment import equipment_for
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
-from phaseline.orchestrator.cli.project import equipment_for
 from phaseline.orchestrator.cli.service_settings import check_secret
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.core.errors import Invalid

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from phaseline.orchestrator.cli.conductor import Conductor
+from phaseline.orchestrator.cli.equipment import Equipment
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import run_async
 from phaseline.orchestrator.cli.progress import Progress
-from phaseline.orchestrator.cli.project import Equipment, compile_file
+from phaseline.orchestrator.cli.project import compile_file
 from phaseline.orchestrator.cli.questions import Questions
 from phaseline.orchestrator.cli.reports import show_what_waits
 from phaseline.orchestrator.cli.screen import Screen
-from phaseline.orchestrator.cli.service_settings import service_configs
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.cli.text import counted
 from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
@@ -27,7 +27,7 @@ from phaseline.orchestrator.core.admission import obstacles
 from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound, Unavailable
 from phaseline.orchestrator.core.resources import FlowState
 from phaseline.orchestrator.runtime.clock import WallClock
-from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
+from phaseline.orchestrator.runtime.engine import Engine, open_engine
 from phaseline.orchestrator.runtime.flows import new_flow_id
 
 _CALLBACK_PORTS = range(20_000, 32_000)
@@ -48,18 +48,8 @@ class LocalRun:
     """Set once the flow is stored, and so can be resumed."""
 
     def __post_init__(self) -> None:
-        settings = self.settings
-        self._compiled = compile_file(self.file, settings.engine_limits)
-        services = service_configs(settings.services)
-        self._options = Options(
-            settings.data_dir,
-            self.equipment.skills,
-            settings.vfs,
-            settings.engine_limits,
-            services,
-            isolate_skills=True,
-            kit=self.equipment.kit,
-        )
+        self._compiled = compile_file(self.file, self.settings.engine_limits)
+        self._options = self.equipment.options(self.settings)
         log_to_stderr("%(levelname)s: %(message)s")
         # The progress already shows each failed attempt, in its place.
         logging.getLogger("phaseline.skills").disabled = True
@@ -73,7 +63,7 @@ class LocalRun:
     async def _start(self, flow_input: dict[str, Any] | None, files: Sequence[Path]) -> FlowState:
         flow_id = new_flow_id(WallClock())
         async with self._engine_for(flow_id) as engine:
-            await self._store_tool_sets(engine)
+            await self.equipment.store_tool_sets(engine)
             session = EngineSession(engine)
             stored = await session.submit(self._compiled.source)
             flow = await session.start(stored.definition_id, flow_input, files=files, flow_id=flow_id)
@@ -120,7 +110,7 @@ class LocalRun:
             digest = engine.definitions.find(stored.definition_id, stored.version).digest
             plan = engine.definitions.plan(digest)
             # Before the flow goes on, so that it finds a tool set that was mended meanwhile.
-            await self._store_tool_sets(engine)
+            await self.equipment.store_tool_sets(engine)
             faults = obstacles(plan, replace(engine.abilities, services=self._options.services))
         if plan.id != self._compiled.plan.id:
             raise Conflict(f'flow {flow_id} runs "{plan.id}", but {self.file.path} defines "{self._compiled.plan.id}"')
@@ -129,10 +119,6 @@ class LocalRun:
         if digest != self._compiled.digest:
             note = f"{self.file.path} has changed. This flow keeps the definition that it started with."
             self.screen.line((note, "yellow"))
-
-    async def _store_tool_sets(self, engine: Engine) -> None:
-        for document in self.equipment.tool_sets:
-            await engine.tool_sets.put(document["toolSetName"], document)
 
     async def _see_through(self, session: EngineSession, flow: Flow, known_seq: int) -> FlowState:
         self.flow_id = flow.id

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from phaseline.orchestrator.cli.commands import authoring, inspecting, rewinding, running, steering, tools, tracing
+from phaseline.orchestrator.cli.commands import (
+    authoring,
+    chatting,
+    inspecting,
+    rewinding,
+    running,
+    steering,
+    tools,
+    tracing,
+)
 
 _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [
@@ -13,6 +22,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         authoring.init,
         authoring.validate,
         running.run,
+        chatting.chat,
         running.serve,
         running.executor,
         authoring.schema,
@@ -53,7 +63,7 @@ app = typer.Typer(
 for section, commands in _SECTIONS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=section)(command)
-app.add_typer(tools.app, name="tools", rich_help_panel="Agents")
+app.add_typer(tools.app, name="tools", rich_help_panel="Tools for agents")
 
 
 def _print_version(wanted: bool) -> None:

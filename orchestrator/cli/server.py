@@ -6,13 +6,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TextIO
 
-from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.server import serving
+from phaseline.orchestrator.cli.equipment import Equipment, equipment_for
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
-from phaseline.orchestrator.cli.project import check_together, definitions_in, equipment_for
-from phaseline.orchestrator.cli.service_settings import service_configs
+from phaseline.orchestrator.cli.project import check_together, definitions_in
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.client.sources import DefinitionFile
 from phaseline.orchestrator.core.errors import Unavailable
@@ -28,24 +27,13 @@ Submit = Callable[[Engine], Awaitable[None]]
 def serve_with(settings: Settings) -> None:
     stdout = reserve_stdout()
     log_to_stderr("%(asctime)s %(levelname)s %(message)s")
-    services = service_configs(settings.services)
     kafka = kafka_config(settings.kafka) if settings.kafka else None
     files = definitions_in(settings.definitions) if settings.definitions else []
     if settings.definitions and not files:
         logger.warning("there is no definition in %s", settings.definitions)
     check_together(files, settings.engine_limits)
-    equipment, limits = equipment_for(files, settings), settings.engine_limits
-    options = Options(
-        settings.data_dir,
-        equipment.skills,
-        settings.vfs,
-        limits,
-        services,
-        kafka,
-        isolate_skills=True,
-        kit=equipment.kit,
-    )
-    run_async(_serve(options, partial(_submit, files, equipment.tool_sets), settings, stdout))
+    equipment = equipment_for(files, settings)
+    run_async(_serve(equipment.options(settings, kafka), partial(_submit, files, equipment), settings, stdout))
 
 
 async def _serve(options: Options, submit: Submit, settings: Settings, stdout: TextIO) -> None:
@@ -73,8 +61,7 @@ async def _join(engine: Engine, submit: Submit) -> None:
             await asyncio.sleep(_SUBMIT_AGAIN_S)
 
 
-async def _submit(files: Sequence[DefinitionFile], tool_sets: Sequence[Json], engine: Engine) -> None:
-    for document in tool_sets:
-        await engine.tool_sets.put(document["toolSetName"], document)
+async def _submit(files: Sequence[DefinitionFile], equipment: Equipment, engine: Engine) -> None:
+    await equipment.store_tool_sets(engine)
     for file in files:
         await engine.definitions.submit(file.data, name=str(file.path), default_id=file.default_id)

@@ -44,6 +44,9 @@ class Backend(Protocol):
 
     async def test_tool(self, name: str, body: Json) -> Json: ...
 
+    def chat(self, body: Json, conversation_id: str | None, key: str) -> AsyncGenerator[Json, None]:
+        """OpenAI's chunks."""
+
     def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]: ...
 
     async def history(self, flow_id: str, cursor: str | None) -> Json: ...

@@ -141,6 +141,19 @@ class EngineBackend:
     async def test_tool(self, name: str, body: Json) -> Json:
         return await (await self._current()).tool_sets.test(name, self._engine.intake.body(body))
 
+    async def chat(self, body: Json, conversation_id: str | None, key: str) -> AsyncGenerator[Json, None]:
+        from phaseline.orchestrator.core.chat_bodies import ChatBody, ChatHeaders
+        from phaseline.orchestrator.runtime.chat.chunks import chunks_of
+
+        engine = await self._current()
+        asked = ChatBody.parse(engine.intake.body(body))
+        pieces = engine.chats.turn(
+            asked, ChatHeaders.parse({"X-Conversation-Id": conversation_id, "Idempotency-Key": key}), None
+        )
+        async with aclosing(chunks_of(pieces, asked, engine.options.clock.now_ms())) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         if deliveries := (await self._current()).subscriptions.follow(flow_id, after_seq):
             async with aclosing(deliveries):

@@ -132,6 +132,28 @@ class _HttpBackend:
     async def test_tool(self, name: str, body: Json) -> Json:
         return await self._call("POST", ["toolsets", name, "test"], {}, _encode(body))
 
+    async def chat(self, body: Json, conversation_id: str | None, key: str) -> AsyncGenerator[Json, None]:
+        """A stream that breaks off is asked for again under the same key, and its text goes on where it was."""
+        headers, told_chars = given(**{"X-Conversation-Id": conversation_id, "Idempotency-Key": key}), 0
+        while True:
+            async for attempt in self._patiently():
+                with attempt:
+                    response = await self._send("POST", ["chat", "completions"], {}, _encode(body), headers)
+            offset = 0
+            async with response, aclosing(_frames(response)) as chunks:
+                async for chunk in chunks:
+                    if "error" in chunk and isinstance(refusal := _openai_refusal(chunk), Unavailable):
+                        break
+                    if "error" in chunk:
+                        raise refusal
+                    delta = chunk["choices"][0]["delta"]
+                    text, skipped = delta.get("content", ""), max(0, told_chars - offset)
+                    delta["content"], offset = text[skipped:], offset + len(text)
+                    told_chars = max(told_chars, offset)
+                    yield chunk
+                    if chunk["choices"][0]["finish_reason"]:
+                        return
+
     async def events(self, flow_id: str, after_seq: int) -> AsyncGenerator[Json, None]:
         """Only the server's 204 ends this, since a stream may also end because the server is stopping."""
         while True:
@@ -212,6 +234,8 @@ class _HttpBackend:
                 raise await self._refusal(response)
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> PhaselineError:
+        if response.content_type == "application/json" and response.url.path.endswith("/chat/completions"):
+            return _openai_refusal(await response.json())
         if response.content_type != "application/problem+json":
             kind = Unavailable if response.status in (502, 503, 504) else PhaselineError
             return kind(f"{self._url} answered {response.status} {response.reason}")
@@ -229,6 +253,10 @@ class _HttpBackend:
             ) from error
 
 
+def _openai_refusal(body: Json) -> PhaselineError:
+    return _REFUSALS.get(body["error"]["code"], PhaselineError)(body["error"]["message"])
+
+
 async def _frames(response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
     """The frames of an event stream until it ends or breaks off. Each is one `data:` line, of any length."""
     unfinished: list[bytes] = []
@@ -237,7 +265,7 @@ async def _frames(response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None
             *lines, rest = chunk.split(b"\n")
             for line in lines:
                 whole, unfinished = b"".join([*unfinished, line]), []
-                if whole.startswith(b"data:"):
+                if whole.startswith(b"data: {"):
                     yield msgspec.json.decode(whole[5:])
             unfinished.append(rest)
 

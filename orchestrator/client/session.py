@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.client.agent import Agent
 from phaseline.orchestrator.client.backend import Backend, all_items, as_model, given
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.sources import read_definition, tool_set_in
@@ -84,6 +85,10 @@ class Session(ABC):
     def flow(self, flow_id: str) -> Flow:
         """A handle on a flow that was started earlier."""
         return Flow(self._backend, flow_id)
+
+    def as_agent(self, definition_id: str) -> Agent:
+        """A definition as a chat agent, with which each turn of a user starts a flow."""
+        return Agent(self._backend, definition_id)
 
     def flows(self, *, status: str | None = None, definition_id: str | None = None) -> AsyncIterator[FlowSummary]:
         """Newest first."""

@@ -93,6 +93,7 @@ class FlowFailed(PhaselineError):
     """A flow whose result was awaited has failed or was cancelled."""
 
     code = "flow_failed"
+    status = 424  # Not 500, after which chat clients send the turn again, and so start another flow.
 
 
 def problem_details(status: int, code: str, detail: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from phaseline.orchestrator.core.catalog import DefinitionEvent
+from phaseline.orchestrator.core.conversations import ConversationEvent
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.events import FlowEvent
 from phaseline.orchestrator.core.streams import Record, Summary
@@ -15,7 +16,7 @@ FORMAT = 1
 
 class Body(Record, frozen=True):
     time_ms: int
-    events: list[FlowEvent | DefinitionEvent | ToolSetStored]
+    events: list[FlowEvent | DefinitionEvent | ToolSetStored | ConversationEvent]
     summary: Summary | None = None
 
 

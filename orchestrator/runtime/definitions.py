@@ -9,6 +9,7 @@ from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import catalog, ticks
+from phaseline.orchestrator.core.bodies import MAX_INTEGER
 from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.errors import NotFound, Unavailable
@@ -72,6 +73,10 @@ class Definitions:
         return page(
             self._store.definitions(read_cursor(cursor, str) or "", limit + 1), limit, lambda row: row.id, _view
         )
+
+    def every(self) -> list[DefinitionRow]:
+        """The latest version of each."""
+        return self._store.definitions("", MAX_INTEGER)
 
     def versions(self, definition_id: str, cursor: str | None, limit: int) -> dict[str, Json]:
         self.find(definition_id)

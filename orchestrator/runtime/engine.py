@@ -55,6 +55,7 @@ from phaseline.orchestrator.runtime.tool_sets import ToolSets
 from phaseline.vfs.store import BlobStore
 
 if TYPE_CHECKING:
+    from phaseline.orchestrator.runtime.chat.turns import Chats
     from phaseline.orchestrator.runtime.remote.outposts import Outposts
 
 
@@ -141,11 +142,18 @@ class Engine:
             self._consult,
         )
 
+    @cached_property
+    def chats(self) -> "Chats":
+        from phaseline.orchestrator.runtime.chat.turns import Chats
+
+        return Chats(self.journal, self.options.clock, self.flows, self.inbox, self.definitions, self.subscriptions)
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self.definitions.streams.close)
             stack.push_async_callback(self.tool_sets.streams.close)
+            stack.push_async_callback(self._close_chats)
             stack.push_async_callback(self.streams.close)
             stack.callback(self.subscriptions.close)
             stack.callback(self.local.close)
@@ -174,6 +182,10 @@ class Engine:
     def look_at(self, stream_id: str) -> None:
         """Do what is due in a stream of any kind."""
         (self.definitions.streams if is_definition(stream_id) else self.streams).tell(stream_id, None)
+
+    async def _close_chats(self) -> None:
+        if "chats" in vars(self):
+            await self.chats.streams.close()
 
     def _looks_after(self, stream_id: str) -> bool:
         return self.options.only_flow in (None, stream_id) and self._membership.owns(stream_id)

@@ -94,16 +94,24 @@ class Flows:
 
     async def get(self, flow_id: str, wait_s: float | None = 0) -> dict[str, Json]:
         """The flow once it is not running, or as it is after `wait_s`."""
-        if wait_s != 0:
-            with (
-                contextlib.suppress(TimeoutError),
-                self._subscriptions.watching(flow_id, every_commit=False) as watcher,
-            ):
-                async with asyncio.timeout(wait_s):
-                    while not (view := await self.read(flow_id, _view_unless_running)):
-                        await self._subscriptions.sleep(watcher)
-                    return view
-        return await self.read(flow_id, flow_view)
+        at_rest = await self.until(flow_id, wait_s, _view_unless_running, every_commit=False)
+        return at_rest or await self.read(flow_id, flow_view)
+
+    async def until(
+        self, flow_id: str, wait_s: float | None, view: Callable[[Flow], View], *, every_commit: bool = True
+    ) -> View | None:
+        """The first view that is true, or None after `wait_s`. It looks at each commit, or only at each stop."""
+        if wait_s == 0:
+            return None
+        with (
+            contextlib.suppress(TimeoutError),
+            self._subscriptions.watching(flow_id, every_commit=every_commit) as watcher,
+        ):
+            async with asyncio.timeout(wait_s):
+                while not (found := await self.read(flow_id, view)):
+                    await self._subscriptions.sleep(watcher)
+                return found
+        return None
 
     def search(self, status: str | None, definition_id: str | None, cursor: str | None, limit: int) -> dict[str, Json]:
         rows = self._store.flows(status, definition_id, read_cursor(cursor, tuple[Position, str]), limit + 1)

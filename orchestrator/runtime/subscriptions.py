@@ -92,10 +92,19 @@ class Subscriptions:
             raise Invalid(
                 "the cursor is invalid", [Fault("after", f"expected a seq up to {last_seq}, found {after_seq}")]
             )
-        left = (frame for stored in self._store.commits_of(flow_id, after_seq) for frame in self._frames(stored))
-        if finished and not any(frame["seq"] > after_seq for frame in left):
+        if finished and not any(self.frames(flow_id, after_seq)):
             return None
         return self._follow(flow_id, after_seq)
+
+    def frames(self, flow_id: str, after_seq: int) -> Iterator[Frame]:
+        """Those that are stored now."""
+        stored = self._store.commits_of(flow_id, after_seq)
+        return (frame for each in stored for frame in self._frames(each) if frame["seq"] > after_seq)
+
+    def said(self, flow_id: str, after_seq: int, up_to_seq: int) -> list[str]:
+        """The texts of `ctx.say`."""
+        steps = (each for each in self.frames(flow_id, after_seq) if each["seq"] <= up_to_seq)
+        return [each["message"] for each in steps if each.get("status") == "running" and "message" in each]
 
     def follow_all(self, cursor: str | None) -> tuple[str, AsyncGenerator[Delivery, None]]:
         """The frames of all flows after a cursor, by default from now on; and that cursor."""

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from phaseline.executors.context import Context
     from phaseline.executors.skill import NonRetryable, Retry, skill
     from phaseline.executors.tools.marks import tool, toolset
+    from phaseline.orchestrator.client.agent import Agent, Conversation, Reply
     from phaseline.orchestrator.client.embedded import Orchestrator
     from phaseline.orchestrator.client.flow import Flow
     from phaseline.orchestrator.client.http import Client
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
     from phaseline.orchestrator.core.resources import Event, FlowState, Request
 
 __all__ = [
+    "Agent",
     "Client",
+    "Conversation",
+    "Reply",
     "Conflict",
     "Context",
     "Definition",
@@ -44,6 +48,7 @@ _HOMES = {
     "executors.context": ("Context",),
     "executors.skill": ("NonRetryable", "Retry", "skill"),
     "executors.tools.marks": ("tool", "toolset"),
+    "orchestrator.client.agent": ("Agent", "Conversation", "Reply"),
     "orchestrator.client.embedded": ("Orchestrator",),
     "orchestrator.client.flow": ("Flow",),
     "orchestrator.client.http": ("Client",),

@@ -54,8 +54,9 @@ def run(
     flow_input, files = parse_input(input_text), existing_files(input_files, "--input-file")
     check_folder(out, "--out")
 
+    from phaseline.orchestrator.cli.equipment import equipment_for
     from phaseline.orchestrator.cli.local import LocalRun
-    from phaseline.orchestrator.cli.project import equipment_for, open_definition
+    from phaseline.orchestrator.cli.project import open_definition
     from phaseline.orchestrator.cli.screen import Screen
     from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings, warn_if_clustered
 

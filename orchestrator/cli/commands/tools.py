@@ -37,7 +37,7 @@ def put(
 ) -> None:
     """Store declarative tool sets. Changed content makes a new version."""
     from phaseline.bridge.limits import Limits
-    from phaseline.orchestrator.cli.project import tool_sets_in
+    from phaseline.orchestrator.cli.equipment import tool_sets_in
     from phaseline.orchestrator.cli.remote import on_server
 
     if not (documents := tool_sets_in(paths, Limits())):

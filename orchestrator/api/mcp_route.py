@@ -1,0 +1,38 @@
+"""`/mcp`. The SDK speaks ASGI, and takes a second to import, so it is loaded when the first client comes."""
+
+import asyncio
+import importlib
+from collections.abc import MutableMapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from phaseline.orchestrator.api.mcp_tools import FlowTools
+from phaseline.orchestrator.api.routing import Call
+from phaseline.orchestrator.core.bodies import Query
+from phaseline.orchestrator.core.errors import Forbidden
+
+
+async def handle(call: Call[Query]) -> web.Response:
+    request, response, sent = call.request, web.Response(), bytearray()
+    if "Origin" in request.headers and urlsplit(request.headers["Origin"]).netloc != request.host:
+        raise Forbidden("a web page of another origin may not use /mcp")
+    body = await call.read("max_value_bytes")
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive() -> dict[str, Any]:
+        return unread.pop() if unread else await asyncio.Future()  # aiohttp cancels us if the client goes.
+
+    async def send(message: MutableMapping[str, Any]) -> None:
+        sent.extend(message.get("body", b""))
+        if message["type"] == "http.response.start":
+            response.set_status(message["status"])
+            response.headers.update((name.decode(), value.decode()) for name, value in message["headers"])
+
+    headers = [(name.lower(), value) for name, value in request.raw_headers]
+    scope = {"type": "http", "method": "POST", "path": request.path, "query_string": b"", "headers": headers}
+    server = await asyncio.to_thread(importlib.import_module, "phaseline.orchestrator.api.mcp_server")
+    await server.serve(FlowTools(call.engine, call.caller), len(body), scope, receive, send)
+    response.body = bytes(sent)
+    return response

@@ -1,0 +1,168 @@
+"""Flows as tools: one for each definition, and a few to follow what those start."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import Field
+
+from phaseline.bridge.faults import did_you_mean
+from phaseline.bridge.names import TOOL_NAME
+from phaseline.bridge.values import Json, digest_of
+from phaseline.orchestrator.core.bodies import Body
+from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound, TooLarge
+from phaseline.orchestrator.core.flow.scope import phase_status
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.plan import Plan
+from phaseline.orchestrator.runtime.chat.glances import Glance
+from phaseline.orchestrator.runtime.engine import Engine
+
+WAIT_S = 25.0
+"""Within the time that MCP clients usually give a call. A flow that runs longer is then followed with a tool."""
+_PAGE_FILES = 200
+_PAGE_CHARS = 12_000
+_MAX_FILE_BYTES = 16 * 1024 * 1024
+_REQUEST_KEYS = ("requestId", "activityId", "kind", "prompt", "decisions", "schema", "data")
+
+
+class GetFlow(Body):
+    """Get a flow's status, open requests and output. While it is running, this waits for up to waitSeconds."""
+
+    flow_id: str
+    wait_seconds: float = Field(WAIT_S, ge=0, le=300)
+
+
+class ListFiles(Body):
+    """List the files of a flow."""
+
+    flow_id: str
+    folder: str = "/"
+    cursor: str | None = Field(None, description="The nextCursor of the page before")
+
+
+class ReadFile(Body):
+    """Read a text file of a flow. A long one comes in parts."""
+
+    flow_id: str
+    path: str
+    offset: int = Field(0, ge=0, description="The nextOffset of the part before")
+
+
+class Respond(Body):
+    """Answer an open request, if its flow lets a model do so. Gives the flow as it then goes on."""
+
+    request_id: str
+    decision: str = Field(description="One of the request's decisions")
+    value: Any = Field(None, description="If the request has a schema, a value that fits it")
+    comment: str | None = None
+
+
+_OWN: dict[str, type[Body]] = {
+    "phaseline_get_flow": GetFlow,
+    "phaseline_list_files": ListFiles,
+    "phaseline_read_file": ReadFile,
+    "phaseline_respond": Respond,
+}
+
+
+class FlowTools:
+    def __init__(self, engine: Engine, caller: str | None) -> None:
+        self._engine = engine
+        self._caller = caller
+
+    def listing(self) -> list[Json]:
+        definitions = self._engine.definitions
+        plans = [definitions.plan(row.digest) for row in definitions.every()]
+        own = [
+            {"name": name, "description": body.__doc__, "inputSchema": body.model_json_schema()}
+            | {"annotations": {"readOnlyHint": body is not Respond}}
+            for name, body in _OWN.items()
+            if body is not Respond or any(each.chat.mcp_may_answer for each in plans)
+        ]
+        return [*map(_as_tool, plans), *own]
+
+    async def call(self, name: str, arguments: dict[str, Json], key: str | None) -> dict[str, Json]:
+        given = self._engine.intake.body(arguments)
+        match _OWN[name].parse(given, "the call") if name in _OWN else None:
+            case GetFlow(flow_id=flow_id, wait_seconds=wait_s):
+                return await self._state(flow_id, wait_s)
+            case ListFiles() as asked:
+                return await self._engine.files.search(asked.flow_id, asked.folder, None, asked.cursor, _PAGE_FILES)
+            case ReadFile() as asked:
+                return await self._read(asked)
+            case Respond() as asked:
+                return await self._respond(asked)
+        return await self._start(name, given, key)
+
+    async def _start(self, name: str, given: Json, key: str | None) -> dict[str, Json]:
+        ids = {_name_of(row.id): row.id for row in self._engine.definitions.every()}
+        if name not in ids:
+            raise NotFound(f'there is no tool "{name}"{did_you_mean(name, [*ids, *_OWN])}')
+        body = {"definitionId": ids[name], "input": given, "flowId": key and f"mcp-{digest_of([name, key])[-24:]}"}
+        flow_id, _ = await self._engine.flows.start(body, [], lambda flow: flow.id)
+        return await self._state(flow_id, WAIT_S)
+
+    async def _state(self, flow_id: str, wait_s: float) -> dict[str, Json]:
+        flows = self._engine.flows
+        await flows.until(flow_id, wait_s, lambda flow: flow.status != "running" or bool(Glance.of(flow).requests))
+        glance, phases = await flows.read(flow_id, lambda flow: (Glance.of(flow), _phases(flow)))
+        if glance.root_id != flow_id:  # Its root's definition says what may be shown.
+            raise Invalid(f"flow {flow_id} is a child; follow {glance.root_id}")
+        return {
+            "flowId": flow_id,
+            "status": glance.status,
+            "phases": phases,
+            "said": self._engine.subscriptions.said(flow_id, 0, glance.seq),
+            "requests": [{key: each[key] for key in _REQUEST_KEYS} for each in glance.requests],
+            "output": glance.output,
+            "error": glance.error,
+        }
+
+    async def _read(self, asked: ReadFile) -> dict[str, Json]:
+        file = await self._engine.files.find(asked.flow_id, asked.path, None)
+        if file.size > _MAX_FILE_BYTES:
+            raise TooLarge(f"{asked.path} has {file.size:,} bytes, and this tool reads up to {_MAX_FILE_BYTES:,}")
+        data = b"".join([each async for each in self._engine.files.chunks(file)])
+        try:
+            text, end = data.decode(json.detect_encoding(data)), asked.offset + _PAGE_CHARS
+        except UnicodeError:
+            raise Invalid(f"{asked.path} is not text") from None
+        return {"text": text[asked.offset : end], "nextOffset": end if end < len(text) else None}
+
+    async def _respond(self, asked: Respond) -> dict[str, Json]:
+        """The flow that asks must allow it, and so must every flow above that."""
+        above: str | None = self._engine.inbox.get(asked.request_id)["flowId"]
+        while above:
+            flow_id = above
+            allows, above = await self._engine.flows.read(flow_id, _may_answer)
+            if not allows:
+                raise Forbidden("a person must answer this request, since its flow does not set chat.mcpMayAnswer")
+        answer = {"decision": asked.decision, "value": asked.value, "comment": asked.comment}
+        await self._engine.inbox.respond(asked.request_id, answer, self._caller)
+        return await self._state(flow_id, WAIT_S)
+
+
+def _may_answer(flow: Flow) -> tuple[bool, str | None]:
+    return flow.plan.chat.mcp_may_answer, flow.ancestry.parent_id if flow.ancestry else None
+
+
+def _phases(flow: Flow) -> dict[str, str]:
+    return {each.id: phase_status(flow, each.id) for each in flow.plan.phases if each.id}
+
+
+def _name_of(definition_id: str) -> str:
+    if TOOL_NAME.fullmatch(definition_id) and definition_id not in _OWN:
+        return definition_id
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', definition_id)[:55]}_{digest_of(definition_id)[-8:]}"
+
+
+def _as_tool(plan: Plan) -> Json:
+    schema = plan.input_schema if isinstance(plan.input_schema, dict) else {}
+    about = plan.description or f'Runs the flow "{plan.display_name}".'
+    return {
+        "name": _name_of(plan.id),
+        "title": plan.display_name,
+        "description": f"{about}\nIt starts a flow. If that is still running or waits for a person, do not start it "
+        "again: follow it with phaseline_get_flow.",
+        "inputSchema": {"properties": {}} | schema | {"type": "object"},
+    }

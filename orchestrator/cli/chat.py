@@ -1,0 +1,73 @@
+"""A conversation at the terminal, or through pipes."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from phaseline.orchestrator.cli.equipment import equipment_for
+from phaseline.orchestrator.cli.exits import Exit
+from phaseline.orchestrator.cli.logs import log_to_stderr
+from phaseline.orchestrator.cli.process import run_async
+from phaseline.orchestrator.cli.project import compile_file, open_definition
+from phaseline.orchestrator.cli.questions import Questions
+from phaseline.orchestrator.cli.screen import Screen
+from phaseline.orchestrator.cli.settings import Settings, warn_if_clustered
+from phaseline.orchestrator.client.agent import Conversation
+from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
+from phaseline.orchestrator.client.session import Session
+from phaseline.orchestrator.core.errors import FlowFailed
+from phaseline.orchestrator.runtime.engine import open_engine
+
+
+def chat_here(path: Path, settings: Settings, data_dir: Path | None, conversation_id: str | None) -> Exit:
+    """Not in the usual data directory, whose other flows would be run with the wrong skills."""
+    warn_if_clustered(settings, "chat")
+    file = open_definition(path)
+    compiled, equipment = compile_file(file, settings.engine_limits), equipment_for([file], settings)
+    log_to_stderr("%(levelname)s: %(message)s")
+
+    async def run(folder: Path) -> Exit:
+        options = equipment.options(settings.model_copy(update={"data_dir": folder}))
+        async with open_engine(options) as engine, taking_callbacks(engine, settings.host, 0, None):
+            await equipment.store_tool_sets(engine)
+            await engine.definitions.keep(compiled)
+            return await talk(EngineSession(engine), compiled.plan.id, conversation_id, is_kept=bool(data_dir))
+
+    with ExitStack() as stack:
+        return run_async(run(data_dir or Path(stack.enter_context(TemporaryDirectory(prefix="phaseline-chat-")))))
+
+
+async def talk(session: Session, definition_id: str, conversation_id: str | None, *, is_kept: bool) -> Exit:
+    """Until the input ends. How it exits follows from the last reply."""
+    agent, screen, notes = session.as_agent(definition_id), Screen(), Screen(sys.stderr)
+    conversation = Conversation(conversation_id) if conversation_id else agent.conversation()
+    if is_kept and not conversation_id:
+        notes.line((f"To go on with this later, add --conversation {conversation.id}", "dim"))
+    ending = Exit.DONE
+    async for line in _lines(screen if screen.is_terminal else notes):
+        try:
+            async for piece in agent.stream(line, conversation):
+                if text := piece.text.removeprefix("\n\n"):
+                    screen.verbatim(text)
+            ending = Exit.WAITING if piece.requests else Exit.DONE
+        except FlowFailed as failure:
+            notes.line((failure.message, "red"))
+            ending = Exit.FAILED
+    return ending
+
+
+async def _lines(screen: Screen) -> AsyncIterator[str]:
+    if not sys.stdin.isatty():
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            if line.strip():
+                yield line.strip()
+        return
+    questions = Questions(screen)
+    screen.line(("Type a message. Ctrl-D ends.", "dim"))
+    with suppress(EOFError):
+        while True:
+            if line := await questions.text(">"):
+                yield line

@@ -1,0 +1,80 @@
+"""What a process runs flows with: the skills, tool sets and models of its settings and its definitions' folders."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from phaseline.bridge.faults import did_you_mean
+from phaseline.bridge.kafka.config import KafkaConfig
+from phaseline.bridge.limits import Limits
+from phaseline.bridge.values import Json
+from phaseline.executors.agent.kit import Kit
+from phaseline.executors.agent.settings import KEYS as AGENT_KEYS
+from phaseline.executors.registry import BadSkills, load
+from phaseline.executors.skill import Skill
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.project import ENDINGS
+from phaseline.orchestrator.cli.service_settings import service_configs
+from phaseline.orchestrator.cli.settings import Settings, is_module_name
+from phaseline.orchestrator.client.sources import DefinitionFile, tool_set_in
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.runtime.engine import Engine, Options
+
+
+@dataclass(frozen=True)
+class Equipment:
+    skills: Mapping[str, Skill]
+    kit: Kit
+    tool_sets: Sequence[Json] = ()
+    """Declarative ones, to be stored."""
+
+    def options(self, settings: Settings, kafka: KafkaConfig | None = None) -> Options:
+        limits, services = settings.engine_limits, service_configs(settings.services)
+        return Options(
+            settings.data_dir, self.skills, settings.vfs, limits, services, kafka, isolate_skills=True, kit=self.kit
+        )
+
+    async def store_tool_sets(self, engine: Engine) -> None:
+        for document in self.tool_sets:
+            await engine.tool_sets.put(document["toolSetName"], document)
+
+
+def equipment_for(files: Sequence[DefinitionFile], settings: Settings) -> Equipment:
+    """What the settings name, and the `skills.py` and `toolsets/` beside each definition."""
+    for source in settings.skills:
+        if not is_module_name(source) and not Path(source).is_file():
+            raise WrongUsage(f"there is no skills file {source}")
+    beside = [path for file in files if (path := file.path.with_name("skills.py")).is_file()]
+    try:
+        loaded = load([*beside, *settings.skills])
+    except BadSkills as error:
+        raise Invalid(str(error).rstrip()) from None
+    try:
+        kit = Kit(loaded.tool_classes, {key: getattr(settings, key) for key in AGENT_KEYS})
+    except ValueError as error:
+        raise WrongUsage(str(error)) from None
+    folders = [path for file in files if (path := file.path.with_name("toolsets")).is_dir()]
+    declared = tool_sets_in([*folders, *settings.toolset_files], settings.engine_limits)
+    known = [*loaded.tool_classes, *(each["toolSetName"] for each in declared)]
+    # Only a warning, since a set of that very name may be stored later.
+    for name in (name for name in settings.toolsets if name not in known and did_you_mean(name, known)):
+        print(
+            f"warning: [toolsets.{name}] names no tool set that is loaded{did_you_mean(name, known)}", file=sys.stderr
+        )
+    return Equipment(loaded.skills, kit, declared)
+
+
+def tool_sets_in(places: Iterable[Path], limits: Limits) -> list[Json]:
+    """From files, and from the JSON and YAML files of folders."""
+    paths: dict[Path, Path] = {}
+    for place in places:
+        if not place.exists():
+            raise WrongUsage(f"there is no tool set file or folder {place}")
+        inside = (each for each in sorted(place.glob("[!.]*")) if each.suffix.lower() in ENDINGS)
+        paths |= {each.resolve(): each for each in (inside if place.is_dir() else [place])}
+    documents, homes = [tool_set_in(path, limits) for path in paths.values()], dict[str, Path]()
+    for path, document in zip(paths.values(), documents, strict=True):
+        if (other := homes.setdefault(document["toolSetName"], path)) != path:
+            raise Invalid(f'{other} and {path} both define the tool set "{document["toolSetName"]}"')
+    return documents

@@ -1,0 +1,89 @@
+"""A flow as a chat agent."""
+
+import json
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from phaseline.orchestrator.client.backend import Backend, as_model, given
+from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.resources import Request, Usage
+
+Said = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Names a history that the engine keeps."""
+
+    id: str
+
+    def to_json(self) -> str:
+        return json.dumps({"conversationId": self.id})
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A whole reply, or from `stream` a piece of one. Only the last piece has `requests` and `usage`."""
+
+    text: str
+    flow_id: str | None = None
+    requests: list[Request] = field(default_factory=list)
+    usage: Usage | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Agent:
+    def __init__(self, backend: Backend, definition_id: str) -> None:
+        self._backend = backend
+        self.definition_id = definition_id
+
+    def conversation(self, saved: str | Mapping[str, Any] | None = None) -> Conversation:
+        """A new conversation, or the one that `to_json` saved."""
+        if saved is None:
+            return Conversation(secrets.token_hex(12))
+        try:
+            return Conversation(str((json.loads(saved) if isinstance(saved, str) else saved)["conversationId"]))
+        except (ValueError, KeyError, TypeError):
+            raise Invalid(f"expected what Conversation.to_json gave, but found {str(saved)[:100]!r}") from None
+
+    async def run(self, message: Said, conversation: Conversation | None = None) -> Reply:
+        """Take a turn with a text, or with messages in OpenAI's form. Raises `FlowFailed`.
+
+        In a conversation, "yes" or "no" answers the one request that the last reply asked.
+        """
+        pieces = [each async for each in self.stream(message, conversation)]
+        return replace(pieces[-1], text="".join(each.text for each in pieces))
+
+    async def stream(self, message: Said, conversation: Conversation | None = None) -> AsyncIterator[Reply]:
+        """As `run`, with each text as the flow says it."""
+        said = {"role": "user", "content": message} if isinstance(message, str) else message
+        body = {"model": self.definition_id, "messages": [said] if isinstance(said, Mapping) else said, "stream": True}
+        flow_id, turn = None, self._backend.chat(body, conversation.id if conversation else None, secrets.token_hex(12))
+        async with aclosing(turn) as chunks:
+            async for chunk in chunks:
+                origin = chunk.get("phaseline", {})
+                flow_id = origin.get("flowId", flow_id)
+                if "requests" in origin:
+                    requests = [as_model(Request, each) for each in origin["requests"]]
+                    yield Reply("", flow_id, requests, as_model(Usage, origin["usage"]))
+                elif chunk["choices"] and (text := chunk["choices"][0]["delta"].get("content")):
+                    yield Reply(text, flow_id)
+
+    async def respond(
+        self,
+        request: Request | str,
+        decision: str,
+        conversation: Conversation | None = None,
+        *,
+        value: Any = None,
+        comment: str | None = None,
+    ) -> Reply:
+        """Answer one of a reply's requests, and get what the flow says next."""
+        answer = json.dumps(given(decision=decision, value=value, comment=comment))
+        request_id = request if isinstance(request, str) else request.request_id
+        return await self.run({"role": "tool", "tool_call_id": request_id, "content": answer}, conversation)

@@ -1,0 +1,207 @@
+"""The stream of a conversation: its turns, one after another.
+
+- A turn begins only once the last has ended. It holds all that is needed to act on it, and acting twice does nothing
+  twice, so whoever finds a turn unfinished can see it through, on any node.
+- The bookmark is the client's own messages so far. A transcript is read only past it.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from phaseline.bridge.outcomes import NO_USAGE, Usage
+from phaseline.bridge.values import Json, digest_of
+from phaseline.orchestrator.core.errors import Conflict, NotFound
+from phaseline.orchestrator.core.flow.events import FlowPurged
+from phaseline.orchestrator.core.streams import Record, Summary
+
+Message: TypeAlias = dict[str, Json]
+"""In OpenAI's form."""
+
+INSTRUCTING = ("system", "developer")
+
+
+class Position(Record, frozen=True):
+    """How much of a flow a client has been told."""
+
+    seq: int = 0
+    usage: Usage = NO_USAGE
+
+
+class Intent(Record, frozen=True):
+    """What a turn is to do."""
+
+    definition_id: str
+    messages: list[Message]
+    answers: dict[str, Json] = {}
+    """By request, the body of its answer."""
+    flow_id: str | None = None
+    """Of the flow that it starts."""
+    in_words: bool = False
+    """Its answer was a user's plain text, so a refusal is a reply and no error."""
+    notice: str | None = None
+    by: str | None = None
+
+
+class Outcome(Record, frozen=True):
+    text: str
+    flow_id: str | None = None
+    usage: Usage = NO_USAGE
+    error: str | None = None
+
+
+class TurnBegan(Record, frozen=True, tag="turn_began"):
+    intent: Intent
+    digest: str
+    """Of all the messages of its request."""
+    key: str | None = None
+
+
+class TurnEnded(Record, frozen=True, tag="turn_ended"):
+    outcome: Outcome
+    message: Message
+    """The reply, for the history."""
+    unfinished: dict[str, Position] = {}
+
+
+class TurnRefused(Record, frozen=True, tag="turn_refused"):
+    """It is as if it had never begun."""
+
+
+class RequestsShown(Record, frozen=True, tag="requests_shown"):
+    """The latest reply that reached its client asked these as text, in this order."""
+
+    request_ids: list[str]
+
+
+ConversationEvent: TypeAlias = TurnBegan | TurnEnded | TurnRefused | RequestsShown
+
+
+class Turn(Struct):
+    id: int
+    """The `seq` at which it began."""
+    began: TurnBegan
+    ended: TurnEnded | None = None
+
+
+class Conversation(Struct):
+    id: str
+    seq: int = 0
+    turns: list[Turn] = []
+    unfinished: dict[str, Position] = {}
+    shown: list[str] = []
+
+    @property
+    def pending(self) -> Turn | None:
+        return self.turns[-1] if self.turns and not self.turns[-1].ended else None
+
+    def history(self, before: int | None = None) -> list[Message]:
+        """Of the turns before the one with this id."""
+        turns = (each for each in self.turns if before is None or each.id < before)
+        said = (
+            m for each in turns for m in [*each.began.intent.messages, *([each.ended.message] if each.ended else [])]
+        )
+        return [each for each in said if each["role"] not in INSTRUCTING]
+
+
+class Begin(Struct, frozen=True):
+    began: TurnBegan
+    after_seq: int
+    """The state that it was worked out from. On any other it does nothing."""
+
+
+class End(Struct, frozen=True):
+    turn_id: int
+    event: TurnEnded | TurnRefused | None
+    shown: list[str] | None = None
+
+
+class Forget(Struct, frozen=True):
+    pass
+
+
+class Conversations:
+    namespace = "conversation"
+    snapshot_format = 1
+
+    def blank(self, stream_id: str) -> Conversation:
+        return Conversation(stream_id.partition("/")[2])
+
+    def decide(self, state: Conversation, command: Begin | End | Forget, now_ms: int) -> list[Json]:
+        events: list[Json] = []
+        match command:
+            case Begin() if command.after_seq == state.seq and not state.pending:
+                events = [command.began]
+            case End():
+                if command.event and state.pending and state.pending.id == command.turn_id:
+                    events.append(command.event)
+                if command.shown not in (None, [] if events else state.shown):  # An ending clears what was shown.
+                    events.append(RequestsShown(command.shown or []))
+            case Forget():
+                expect_begun(state)
+                events = [FlowPurged()]  # The journal purges any kind of stream by this event.
+        for event in events:
+            self.evolve(state, event, now_ms)
+        return events
+
+    def evolve(self, state: Conversation, event: Json, time_ms: int) -> None:
+        state.seq += 1
+        match event:
+            case TurnBegan():
+                state.turns.append(Turn(state.seq, event))
+            case TurnEnded():
+                state.turns[-1].ended, state.unfinished, state.shown = event, event.unfinished, []
+            case TurnRefused():
+                state.turns.pop()
+            case RequestsShown():
+                state.shown = event.request_ids
+            case FlowPurged():
+                state.turns, state.seq = [], -1
+
+    def summarize(self, state: Conversation) -> Summary:
+        return Summary()
+
+    def thaw(self, snapshot: bytes) -> Conversation:
+        return msgspec.json.decode(snapshot, type=Conversation)
+
+
+def expect_begun(state: Conversation) -> None:
+    if not state.turns:
+        raise NotFound(f"there is no conversation {state.id}")
+
+
+def tail(messages: Sequence[Message]) -> list[Message]:
+    """What the client has said since it was last spoken to."""
+    start = max((place + 1 for place, each in enumerate(messages) if each["role"] == "assistant"), default=0)
+    return [each for each in messages[start:] if each["role"] not in INSTRUCTING]
+
+
+def past_bookmark(state: Conversation, messages: Sequence[Message], key: str | None) -> Turn | list[Message]:
+    """The messages that are new, or the turn that this request repeats.
+
+    A client may send its whole transcript, the end of it, or only what is new.
+    """
+    digest = digest_of(messages)
+    if repeated := next((each for each in state.turns if key and each.began.key == key), None):
+        if repeated.began.digest != digest:
+            raise Conflict("this Idempotency-Key has been used with other messages")
+        return repeated
+    spoken = [each for each in messages if each["role"] not in INSTRUCTING]
+    places = [place for place, each in enumerate(spoken) if _is_clients(each)]
+    known = [(each, turn) for turn in state.turns for each in turn.began.intent.messages if _is_clients(each)]
+    agrees = all(spoken[place] == each for place, (each, _) in zip(places, known, strict=False))
+    # One message alone may be the same words again. Only as the sole turn so far, and with no key, is it a repeat.
+    is_alone = len(spoken) == 1
+    if agrees and len(places) <= len(known) and (not is_alone or (len(known) == 1 and not key)):
+        return known[len(places) - 1][1]
+    if agrees and len(places) > len(known):
+        return spoken[places[len(known)] :] if known else spoken
+    if state.turns and not key and not is_alone and state.turns[-1].began.digest == digest:
+        return state.turns[-1]
+    return tail(spoken)
+
+
+def _is_clients(message: Message) -> bool:
+    return message["role"] in ("user", "tool")
