@@ -18,7 +18,7 @@ from phaseline.orchestrator.cli.settings import Settings, warn_if_clustered
 from phaseline.orchestrator.client.agent import Conversation
 from phaseline.orchestrator.client.embedded import EngineSession, taking_callbacks
 from phaseline.orchestrator.client.session import Session
-from phaseline.orchestrator.core.errors import FlowFailed
+from phaseline.orchestrator.core.errors import FlowFailed, Invalid
 from phaseline.orchestrator.runtime.engine import open_engine
 
 
@@ -53,8 +53,9 @@ async def talk(session: Session, definition_id: str, conversation_id: str | None
                 if text := piece.text.removeprefix("\n\n"):
                     screen.verbatim(text)
             ending = Exit.WAITING if piece.requests else Exit.DONE
-        except FlowFailed as failure:
-            notes.line((failure.message, "red"))
+        except (FlowFailed, Invalid) as failure:  # To end here would lose a conversation that is not kept.
+            for told in str(failure).splitlines():
+                notes.line((told, "red"))
             ending = Exit.FAILED
     return ending
 

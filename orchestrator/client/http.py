@@ -28,6 +28,8 @@ _LONG_POLL_S = 30
 _SILENCE_S = 90
 """Longer than a long poll, and than the gap between a stream's keep-alives."""
 _RECONNECT_FOR_S = 60
+_BREAK = "\n\n"
+"""Between the texts of a reply."""
 
 _REFUSALS = {
     each.code: each
@@ -134,22 +136,28 @@ class _HttpBackend:
 
     async def chat(self, body: Json, conversation_id: str | None, key: str) -> AsyncGenerator[Json, None]:
         """A stream that breaks off is asked for again under the same key, and its text goes on where it was."""
-        headers, told_chars = given(**{"X-Conversation-Id": conversation_id, "Idempotency-Key": key}), 0
+        headers = given(**{"X-Conversation-Id": conversation_id, "Idempotency-Key": key})
+        told: list[str] = []
+        if conversation_id and not conversation_id.isprintable():
+            raise Invalid(f"expected the id of a conversation, but found {conversation_id[:100]!r}")
         while True:
             async for attempt in self._patiently():
                 with attempt:
                     response = await self._send("POST", ["chat", "completions"], {}, _encode(body), headers)
-            offset = 0
+            expected, is_first = told.copy(), True
             async with response, aclosing(_frames(response)) as chunks:
+                if response.content_type != "text/event-stream":
+                    raise PhaselineError(f"{self._url} did not answer as a Phaseline server does")
                 async for chunk in chunks:
                     if "error" in chunk and isinstance(refusal := _openai_refusal(chunk), Unavailable):
                         break
                     if "error" in chunk:
                         raise refusal
                     delta = chunk["choices"][0]["delta"]
-                    text, skipped = delta.get("content", ""), max(0, told_chars - offset)
-                    delta["content"], offset = text[skipped:], offset + len(text)
-                    told_chars = max(told_chars, offset)
+                    if delta.get("content"):
+                        text, is_first = _untold(_BREAK * is_first + delta["content"], expected), False
+                        delta["content"] = text if told else text.removeprefix(_BREAK)
+                        told += [_BREAK + each for each in text.split(_BREAK)[1:]]
                     yield chunk
                     if chunk["choices"][0]["finish_reason"]:
                         return
@@ -251,6 +259,15 @@ class _HttpBackend:
             raise Unavailable(
                 f"cannot reach the server at {self._url}: {str(error) or type(error).__name__}"
             ) from error
+
+
+def _untold(text: str, expected: list[str]) -> str:
+    """Takes out, of both, the texts that have come again. Counting characters would not do: others may come first."""
+    for each in expected.copy():
+        if (start := (text + _BREAK).find(each + _BREAK)) >= 0:
+            text = text[:start] + text[start + len(each) :]
+            expected.remove(each)
+    return text
 
 
 def _openai_refusal(body: Json) -> PhaselineError:
