@@ -4,7 +4,6 @@ import asyncio
 import importlib
 from collections.abc import MutableMapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -16,7 +15,7 @@ from phaseline.orchestrator.core.errors import Forbidden
 
 async def handle(call: Call[Query]) -> web.Response:
     request, response, sent = call.request, web.Response(), bytearray()
-    if "Origin" in request.headers and urlsplit(request.headers["Origin"]).netloc != request.host:
+    if "Origin" in request.headers and request.headers["Origin"].partition("://")[2] != request.host:
         raise Forbidden("a web page of another origin may not use /mcp")
     body = await call.read("max_value_bytes")
     unread = [{"type": "http.request", "body": body}]

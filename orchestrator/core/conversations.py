@@ -178,29 +178,54 @@ def tail(messages: Sequence[Message]) -> list[Message]:
     return [each for each in messages[start:] if each["role"] not in INSTRUCTING]
 
 
-def past_bookmark(state: Conversation, messages: Sequence[Message], key: str | None) -> Turn | list[Message]:
+def past_bookmark(state: Conversation, asked: Intent, key: str | None) -> Turn | list[Message]:
     """The messages that are new, or the turn that this request repeats.
 
     A client may send its whole transcript, the end of it, or only what is new.
     """
-    digest = digest_of(messages)
+    digest = digest_of(asked.messages)
     if repeated := next((each for each in state.turns if key and each.began.key == key), None):
-        if repeated.began.digest != digest:
+        if (repeated.began.digest, repeated.began.intent.definition_id) != (digest, asked.definition_id):
             raise Conflict("this Idempotency-Key has been used with other messages")
         return repeated
-    spoken = [each for each in messages if each["role"] not in INSTRUCTING]
+    spoken = [each for each in asked.messages if each["role"] not in INSTRUCTING]
+    if not state.turns:
+        return spoken
     places = [place for place, each in enumerate(spoken) if _is_clients(each)]
     known = [(each, turn) for turn in state.turns for each in turn.began.intent.messages if _is_clients(each)]
-    agrees = all(spoken[place] == each for place, (each, _) in zip(places, known, strict=False))
-    # One message alone may be the same words again. Only as the sole turn so far, and with no key, is it a repeat.
-    is_alone = len(spoken) == 1
-    if agrees and len(places) <= len(known) and (not is_alone or (len(known) == 1 and not key)):
-        return known[len(places) - 1][1]
+    # The end of a transcript may happen to hold the first turn's words, but it opens with a reply.
+    is_whole = spoken[0] == state.history()[0]
+    agrees = is_whole and all(spoken[place] == each for place, (each, _) in zip(places, known, strict=False))
     if agrees and len(places) > len(known):
-        return spoken[places[len(known)] :] if known else spoken
-    if state.turns and not key and not is_alone and state.turns[-1].began.digest == digest:
-        return state.turns[-1]
-    return tail(spoken)
+        return spoken[places[len(known)] :]
+    # One message alone may be the same words again. With no key, it repeats a sole turn or one that has no reply yet.
+    is_alone = len(spoken) == 1
+    if agrees and (not is_alone or (len(known) == 1 and not key)):
+        repeated = known[len(places) - 1][1]
+    elif not key and state.turns[-1].began.digest == digest and (state.pending or not is_alone):
+        repeated = state.turns[-1]
+    if repeated and repeated.began.intent.definition_id == asked.definition_id:
+        return repeated
+    return _unheard(tail(spoken), [each for each, _ in known])
+
+
+def follows_on(state: Conversation, messages: Sequence[Message], prompts: Sequence[str]) -> bool:
+    """Whether the last message is said to these questions, as far as its transcript tells.
+
+    An old or edited transcript ends at another question, and its "yes" is no answer to the one that is open now.
+    """
+    *before, _ = (each for each in messages if each["role"] not in INSTRUCTING)
+    said, heard = ([each for each in some if _is_clients(each)] for some in (before, state.history()))
+    if said and said[-1:] != heard[-1:]:
+        return False
+    asking = before[-1]["content"] if before and not _is_clients(before[-1]) else ""
+    return not asking or all("".join(each.split()) in "".join(asking.split()) for each in prompts)
+
+
+def _unheard(said: list[Message], known: list[Message]) -> list[Message]:
+    """A turn that failed or was cut off leaves no reply in a transcript, so its words come again before the next."""
+    most = min(len(said) - 1, len(known))
+    return said[next((count for count in range(most, 0, -1) if said[:count] == known[-count:]), 0) :]
 
 
 def _is_clients(message: Message) -> bool:

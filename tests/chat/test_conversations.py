@@ -151,3 +151,64 @@ async def test_a_conversation_goes_on_at_any_node(rig):
         assert [each.text for each in replies] == [f"T{n}" for n in range(6)]
         states = [await other.flow(each.flow_id).state() for each in replies]
         assert sorted(len(each.input["messages"]) for each in states) == [5, 7, 9, 11, 13, 15]
+
+
+@pytest.mark.parametrize("kept", [slice(0, 2), slice(1, 2)])
+async def test_yes_in_an_old_transcript_approves_no_later_question(rig, chat, kept):
+    await chat.serve(GATE, task("echo"))
+    transcript = []
+    for text in ("$1", "no", "$2"):
+        transcript += [text, await chat.say(*transcript, text, talk="c")]
+    edited = [*transcript[kept], "yes"]
+    asked = await chat.say(*edited, talk="c")
+    assert (asked.content, heard(rig)) == ("I cannot tell which question that answers.\n\nPay $2? (yes or no)", [])
+    assert (await chat.say(*edited, asked, "yes", talk="c")).content == "$2"
+
+
+async def test_the_end_of_a_transcript_is_read_once_and_only_once(rig, chat):
+    await chat.serve(task("echo"))
+    a = await chat.say("a", talk="c")
+    b = await chat.say(a, "b", talk="c")
+    await chat.say(b, "a", talk="c")
+    await chat.say(b, "a", "c", talk="c")  # The reply to "a" was lost.
+    assert heard(rig) == list("abac")
+
+
+async def test_the_same_words_to_another_definition_are_no_repeat(chat):
+    await chat.serve(task("echo"), definitionId="other", output="'other'")
+    await chat.serve(task("echo"))
+    assert [(await chat.say("a", talk="c", model=each)).content for each in ("d", "other")] == ["A", "other"]
+
+
+async def test_one_message_that_was_cut_off_and_is_sent_again_starts_no_second_flow(rig, chat):
+    await chat.serve(task("echo"))
+    await chat.say("a", talk="c")
+    async with await chat.create("slow", talk="c", stream=True) as stream:
+        await anext(stream)
+    await until(lambda: not rig.engine.subscriptions._watchers)
+    rig.latch("slow").set()
+    assert ((await chat.say("slow", talk="c")).content, heard(rig)) == ("SLOW", ["a", "slow"])
+
+
+async def test_a_long_history_is_cut_to_what_a_flow_can_take(rig, chat):
+    await chat.serve(task("echo"))
+    for text in ("a" * 600_000, "b"):
+        await chat.say(text, talk="c")
+    assert [each["content"][0] for each in rig.calls["echo"][-1].input["messages"]] == ["A", "b"]
+
+
+async def test_a_purged_flow_leaves_no_conversation_busy(rig, chat):
+    await chat.serve(task("echo"))
+    async with await chat.create("slow", talk="c", stream=True) as stream:
+        flow = rig.session.flow(stream.response.headers["X-Flow-Id"])
+    await until(lambda: not rig.engine.subscriptions._watchers)
+    await flow.cancel()
+    await flow.purge()
+    assert not (await chat.client.get("/conversations/c", cast_to=object))["isBusy"]
+
+
+async def test_an_answer_that_cannot_be_stored_is_refused(chat):
+    await chat.serve(GATE)
+    (call,) = (await chat.say("$1", talk="c")).tool_calls
+    with pytest.raises(openai.UnprocessableEntityError):
+        await chat.say(chat.answer(call, r'{"decision": "approve", "comment": "\ud800"}'), talk="c")

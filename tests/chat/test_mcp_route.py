@@ -44,10 +44,9 @@ async def test_a_failure_is_an_error_without_its_details_and_a_web_page_is_refus
         result = await client.call_tool("d", {})
         assert (result.is_error, "hunter2" in result.model_dump_json()) == (True, False)
         assert 'did you mean "phaseline_get_flow"' in (await client.call_tool("phaseline_getflow", {})).content[0].text
-    async with aiohttp.request(
-        "POST", f"{chat.url}/mcp", json={}, headers={"Origin": "https://evil.example"}
-    ) as response:
-        assert response.status == 403
+    for origin in ("https://evil.example", "http://[", "null"):
+        async with aiohttp.request("POST", f"{chat.url}/mcp", json={}, headers={"Origin": origin}) as response:
+            assert response.status == 403
 
 
 async def test_one_flows_agent_uses_another_flow_as_a_tool(rig, chat, model):

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable
 from copy import copy
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,7 +16,7 @@ from phaseline.bridge.values import Json, digest_of
 from phaseline.orchestrator.core import conversations as kind
 from phaseline.orchestrator.core.chat_bodies import ChatBody, ChatHeaders
 from phaseline.orchestrator.core.conversations import Conversation, Intent, Message, Outcome, Turn
-from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound, Purged
+from phaseline.orchestrator.core.errors import Conflict, Forbidden, Invalid, NotFound, Purged
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.chat import words
 from phaseline.orchestrator.runtime.chat.acting import Acted, Actor
@@ -31,7 +32,9 @@ from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 View = TypeVar("View")
 
 _CONTEXT_MESSAGES = 200
-"""Of a conversation's history, a flow is given the latest."""
+_CONTEXT_CHARS = 1_000_000
+"""Of a conversation's history, a flow is given the latest. All of it would one day be more than a flow can take."""
+_REFUSALS = (Invalid, NotFound, Conflict, Forbidden)
 
 
 @dataclass(frozen=True)
@@ -142,14 +145,15 @@ class Chats:
         async with self._lines.setdefault(conversation_id, asyncio.Lock()):
             while True:
                 state = await self._read(conversation_id)
-                found = kind.past_bookmark(state, asked.messages, key)
+                found = kind.past_bookmark(state, asked, key)
                 if isinstance(found, Turn):
                     return state, found
                 if state.pending:
                     await self._see_through(state, state.pending)
                     continue
                 instructions = [each for each in asked.messages if each["role"] in kind.INSTRUCTING]
-                intent = await self._intent_in(state, replace(asked, messages=instructions + found), shown)
+                questions = self._questions(state, asked.messages, shown)
+                intent = await self._intent_in(state, replace(asked, messages=instructions + found), questions)
                 command = kind.Begin(kind.TurnBegan(intent, digest_of(asked.messages), key), state.seq)
                 if begun := await self._ask(conversation_id, command, lambda now, events: events and _copy(now)):
                     return begun, begun.turns[-1]
@@ -159,12 +163,19 @@ class Chats:
         starts = any(each["role"] == "user" for each in kind.tail(asked.messages))
         return replace(asked, answers=answers, flow_id=flow_id if starts else None)
 
-    async def _intent_in(self, state: Conversation, asked: Intent, shown: list[str]) -> Intent:
+    def _questions(self, state: Conversation, messages: list[Message], shown: list[str]) -> list[Json]:
+        """The requests that a user's words can answer."""
+        try:
+            requests = [self._inbox.get(each) for each in shown]
+        except NotFound:  # Its flow was purged, and the numbers of the others must not shift.
+            return []
+        return requests if kind.follows_on(state, messages, [each["prompt"] for each in requests]) else []
+
+    async def _intent_in(self, state: Conversation, asked: Intent, questions: list[Json]) -> Intent:
         said = kind.tail(asked.messages)
         if len(said) == 1 and said[0]["role"] == "user":
-            with contextlib.suppress(NotFound):
-                if found := words.addressed(said[0]["content"], [self._inbox.get(each) for each in shown]):
-                    return replace(asked, answers={found[0]["requestId"]: found[1]}, in_words=True)
+            if found := words.addressed(said[0]["content"], questions):
+                return replace(asked, answers={found[0]["requestId"]: found[1]}, in_words=True)
             if words.is_verdict(said[0]["content"]) and await self._open_requests(state):
                 return replace(asked, notice="I cannot tell which question that answers.")
         return await self._intent(asked, self._flows.new_id(), set(state.unfinished))
@@ -172,17 +183,17 @@ class Chats:
     async def _act(self, state: Conversation, turn: Turn) -> Telling:
         intent = turn.began.intent
         instructions = [each for each in intent.messages if each["role"] in kind.INSTRUCTING]
-        said = [*state.history(turn.id), *intent.messages[len(instructions) :]]
+        said = [*_latest(state.history(turn.id)), *intent.messages[len(instructions) :]]
         try:
             acted = await self._actor.act(intent, instructions + said[-_CONTEXT_MESSAGES:], state.id)
-        except (Invalid, NotFound, Conflict):
+        except _REFUSALS:
             await self._ask(state.id, kind.End(turn.id, kind.TurnRefused()), lambda state, events: None)
             raise
         return self._telling(acted, state.unfinished)
 
     async def _see_through(self, state: Conversation, turn: Turn) -> None:
         """End a turn whose own client is still waiting for it, or has gone."""
-        with contextlib.suppress(Invalid, NotFound, Conflict):
+        with contextlib.suppress(*_REFUSALS):
             telling = await self._act(state, turn)
             async with contextlib.aclosing(telling.pieces()) as pieces:
                 async for _ in pieces:
@@ -192,8 +203,11 @@ class Chats:
     async def _is_running(self, state: Conversation, turn: Turn) -> bool:
         """Also if its flow has yet to start, since a mere read must not start it."""
         flow_id, store = turn.began.intent.flow_id, self._journal.store
-        rows = [store.flow(each) for each in [*state.unfinished, *filter(None, [flow_id])]]
-        is_acted_on = all((row := store.request(each)) and row.status != "open" for each in turn.began.intent.answers)
+        flow_ids = [*state.unfinished, *filter(None, [flow_id])]
+        rows = [store.flow(each) for each in flow_ids if not store.is_purged(each)]
+        is_acted_on = not any(
+            (row := store.request(each)) and row.status == "open" for each in turn.began.intent.answers
+        )
         return not is_acted_on or any(row is None or row.status == "running" for row in rows)
 
     async def _open_requests(self, state: Conversation) -> list[Json]:
@@ -221,6 +235,11 @@ class Chats:
         except Purged:
             pass
         raise NotFound(f"the conversation {conversation_id} {gone}")
+
+
+def _latest(history: list[Message]) -> list[Message]:
+    sizes = accumulate(len(words.as_text(each)) for each in reversed(history[-_CONTEXT_MESSAGES:]))
+    return history[len(history) - sum(each <= _CONTEXT_CHARS for each in sizes) :]
 
 
 def _copy(state: Conversation) -> Conversation:

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
+import msgspec
+
 from phaseline.bridge.values import Json
 
 _YES = ("yes", "y", "approve", "approved", "true", "是", "同意", "批准")
@@ -37,8 +39,8 @@ def answer_in(text: str, request: Json, *, is_tools: bool) -> Json:
     """The body of an answer, or None if the text is none. "yes, but only 100" must never count as yes."""
     text = text.strip()
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
+        value = msgspec.json.decode(text)  # It takes no lone surrogate, which the journal could not store.
+    except (msgspec.DecodeError, RecursionError):
         value = text
     if isinstance(value, dict):
         return _from_object(value, request)
@@ -85,7 +87,9 @@ def _from_object(value: dict[str, Json], request: Json) -> Json:
 def _question(request: Json, *, takes_words: bool) -> str:
     lines = [request["prompt"]]
     if request["kind"] == "tool_approval":
-        lines.append(as_text(request["data"]["arguments"])[:_SHOWN_DATA_CHARS])
+        arguments = as_text(request["data"]["arguments"])
+        unshown = len(arguments) - _SHOWN_DATA_CHARS
+        lines.append(arguments[:_SHOWN_DATA_CHARS] + f"... and {unshown:,} more characters" * (unshown > 0))
     return "\n".join(lines) + f" ({_hint(request)})" * takes_words
 
 
