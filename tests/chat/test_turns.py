@@ -150,3 +150,12 @@ async def test_refusals_have_openais_form(chat, messages, options, status, told)
         await chat.create(*messages, **options)
     assert (refusal.value.status_code, refusal.value.body.keys()) == (status, {"message", "type", "code", "param"})
     assert told in refusal.value.body["message"]
+
+
+async def test_an_answer_that_was_taken_is_not_hidden_by_a_wrong_one_after_it(chat):
+    form = human("count", humanMode="FORM", schema={"properties": {"n": {"type": "integer"}}})
+    await chat.serve(human("ok"), form, phases=[phase("one", "ok", "count", parallel=True)])
+    ok, count = (await chat.say("go", tools=TOOLS)).tool_calls
+    reply = await chat.say(chat.answer(ok, "yes"), chat.answer(count, '{"n": "x"}'), tools=TOOLS)
+    assert reply.content.startswith("That answer was not taken: value.n")
+    assert [each.id for each in reply.tool_calls] == [count.id]

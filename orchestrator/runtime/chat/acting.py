@@ -62,7 +62,7 @@ class Actor:
                 refusals.append(refusal)
                 acted.notices.append(f"That answer was not taken: {refusal}.")
             except Invalid as refusal:
-                if not intent.in_words:
+                if not (intent.in_words or acted.flows):  # An error would hide that an answer before it was taken.
                     raise
                 acted.notices.append(f"That answer was not taken: {'; '.join(map(str, refusal.errors))}.")
         if refusals and not (acted.flows or intent.in_words or intent.flow_id):
