@@ -3,7 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable
 
-.PHONY: install demo demo-remote cluster test lint bench lock
+CONSOLE := orchestrator/console
+NPM := npm --prefix $(CONSOLE) --silent
+
+.PHONY: console release install demo demo-remote cluster test lint bench lock
 
 install: .venv/.installed
 
@@ -17,14 +20,24 @@ cluster: .venv/.installed
 	@$(BIN)/python -m deploy.local.cluster --out demo-output
 
 test: .venv/.installed-dev
+	@if [ -d $(CONSOLE)/node_modules ]; then $(NPM) run build; fi
 	@# The tests start hundreds of processes, each of which would otherwise compile all our source.
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev $(CONSOLE)/node_modules/typescript
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -c 'import json, phaseline.orchestrator.api.openapi as api; print(json.dumps(api.document()))' \
+		| $(NPM) run types
+	$(NPM) run lint
+
+console: $(CONSOLE)/node_modules/typescript
+	$(NPM) run build
+
+release: .venv/.installed-dev
+	PHASELINE_RELEASE=1 $(BIN)/python -m build --no-isolation
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/compare.py
@@ -33,6 +46,10 @@ lock: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --quiet --output-file requirements.lock
+
+$(CONSOLE)/node_modules/typescript: $(CONSOLE)/package-lock.json
+	$(NPM) ci --ignore-scripts
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Phaseline needs Python 3.11 or later: try make PYTHON=python3.11")'

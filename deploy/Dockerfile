@@ -1,6 +1,8 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t phaseline .
 FROM python:3.11-slim AS build
+COPY --from=node:22-slim /usr/local /opt/node
 COPY . /source
+ENV PATH=$PATH:/opt/node/bin PHASELINE_RELEASE=1
 RUN python -m venv /opt/phaseline \
     && /opt/phaseline/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
 

@@ -61,7 +61,12 @@ class HttpSet:
 
     def obstacles(self) -> list[str]:
         """What keeps any of its tools from being called with these settings."""
-        return list(dict.fromkeys(filter(None, map(self._obstacle, self._document.tools))))
+        used = {name for each in self._document.tools for name in each.names("config")}
+        found = [self._lacking(used)] if used - self._config.keys() else map(self._obstacle, self._document.tools)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _lacking(self, used: set[str]) -> str:
+        return f"[toolsets.{self._document.tool_set_name}] has no {' and no '.join(sorted(used - self._config.keys()))}"
 
     async def call(self, name: str, arguments: dict[str, Json], idempotency_key: str) -> Json:
         """Raises `ToolError`, whose words, like the result, have yet to be redacted."""
@@ -85,8 +90,8 @@ class HttpSet:
 
     def _obstacle(self, tool: HttpTool) -> str | None:
         table, used = f"[toolsets.{self._document.tool_set_name}]", tool.names("config")
-        if missing := sorted(used - self._config.keys()):
-            return f"{table} has no {' and no '.join(missing)}"
+        if used - self._config.keys():
+            return self._lacking(used)
         base = BASE_URL.match(tool.url)
         try:
             origin = origin_of(tool, self._config)

@@ -48,8 +48,7 @@ async def start_flow(call: Call[Query]) -> web.Response:
 
 
 async def list_flows(call: Call[bodies.FlowsQuery]) -> web.Response:
-    query = call.query
-    return reply(call.engine.flows.search(query.status, query.definition_id, query.cursor, query.limit))
+    return reply(call.engine.flows.search(call.query))
 
 
 async def get_flow(call: Call[bodies.FlowQuery]) -> web.Response:

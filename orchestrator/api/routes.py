@@ -88,7 +88,8 @@ ROUTES = [
 
     Route("GET", f"{_FLOW}/events", sse.follow_flow, "followFlow",
           "Follow a flow from its first event", EVENT_STREAM,
-          bodies.EventsQuery, statuses={200: "Each `data:` is an Event", 204: "It has finished, and nothing is left"}),
+          bodies.FlowEventsQuery,
+          statuses={200: "Each `data:` is an Event", 204: "It has finished, and nothing is left"}),
     Route("GET", "/v1/events", sse.follow_all, "followAll",
           "Follow all flows from now on", EVENT_STREAM,
           bodies.EventsQuery, statuses={200: "Each `data:` is an Event"}),

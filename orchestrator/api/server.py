@@ -8,10 +8,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from phaseline.bridge.listening import is_loopback, listen, shows
+from phaseline.orchestrator.api import console
 from phaseline.orchestrator.api.openapi import document
 from phaseline.orchestrator.api.problems import as_problems
 from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
-from phaseline.orchestrator.api.routing import CALLER, ENGINE, Route, reply
+from phaseline.orchestrator.api.routing import CALLER, ENGINE, reply
 from phaseline.orchestrator.core.errors import Invalid, Unauthorized, Unavailable
 from phaseline.orchestrator.runtime.engine import Engine
 
@@ -40,9 +41,7 @@ async def serving(
         )
     if public_url is not None and not re.fullmatch(r"https?://[^/?#\s]+(/[^?#\s]*)?", public_url):
         raise Invalid(f"expected a public URL such as http://orchestrator:8700, but found {public_url!r}")
-    app = _app(engine, ATTEMPT_ROUTES if attempts_only else ROUTES, token)
-    if not attempts_only:
-        app.add_routes([web.get("/openapi.json", _openapi), web.get("/", _index)])
+    app = _app(engine, token, attempts_only=attempts_only)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()
     try:
@@ -57,16 +56,19 @@ async def serving(
         await runner.cleanup()
 
 
-def _app(engine: Engine, routes: list[Route], token: str | None) -> web.Application:
+def _app(engine: Engine, token: str | None, *, attempts_only: bool) -> web.Application:
     app = web.Application(middlewares=[as_problems])
     app[ENGINE] = engine
     public: set[object] = set()
-    for route in routes:
+    for route in ATTEMPT_ROUTES if attempts_only else ROUTES:
         # The router's default pattern for a name leaves out braces, which an id may hold.
         path = re.sub(r"{(\w+)}", lambda name: f"{{{name[1]}:{'.*' if name[1] == 'path' else '[^/]+'}}}", route.path)
         methods = [route.method, "HEAD"] if route.returns == "application/octet-stream" else [route.method]
         added = [app.router.add_route(method, path, route.handle) for method in methods]
         public.update(added if route.public else ())
+    if not attempts_only:
+        app.router.add_get("/openapi.json", _openapi)
+        public.update(app.router.add_get(path, handler) for path, handler in console.ROUTES.items())
     if token:
         app.middlewares.append(_requiring(token, public))
     return app
@@ -86,7 +88,3 @@ def _requiring(token: str, public: Collection[object]) -> Middleware:
 
 async def _openapi(request: web.Request) -> web.Response:
     return reply(document())
-
-
-async def _index(request: web.Request) -> web.Response:
-    return reply({"name": "Phaseline", "openapi": "openapi.json"})

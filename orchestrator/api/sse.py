@@ -10,7 +10,7 @@ from aiohttp import web
 from phaseline.bridge.faults import Fault
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
-from phaseline.orchestrator.core.bodies import EventsQuery
+from phaseline.orchestrator.core.bodies import EventsQuery, FlowEventsQuery
 from phaseline.orchestrator.core.errors import Invalid, PhaselineError
 from phaseline.orchestrator.runtime.subscriptions import Delivery
 
@@ -22,11 +22,11 @@ _PIECE_BYTES = 256 * 1024
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
-async def follow_flow(call: Call[EventsQuery]) -> web.StreamResponse:
+async def follow_flow(call: Call[FlowEventsQuery]) -> web.StreamResponse:
     after = _cursor(call) or "0"
     if not (after.isascii() and after.isdigit() and len(after) < 19):
         raise Invalid("the cursor is invalid", [Fault("after", f'expected an event\'s seq, but found "{after}"')])
-    deliveries = call.engine.subscriptions.follow(call["flowId"], int(after))
+    deliveries = call.engine.subscriptions.follow(call["flowId"], int(after), for_long=call.query.follow)
     return web.Response(status=204) if deliveries is None else await _stream(call.request, b"", deliveries)
 
 
@@ -36,7 +36,7 @@ async def follow_all(call: Call[EventsQuery]) -> web.StreamResponse:
     return await _stream(call.request, f"id: {cursor}\n".encode(), deliveries)
 
 
-def _cursor(call: Call[EventsQuery]) -> str | None:
+def _cursor(call: Call[EventsQuery] | Call[FlowEventsQuery]) -> str | None:
     return call.request.headers.get("Last-Event-ID") or call.query.after  # A browser reconnects to the same URL.
 
 

@@ -108,8 +108,8 @@ class EngineBackend:
         return await (await self._current()).flows.get(flow_id, wait_s)
 
     async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
-        query = FlowsQuery.parse({"status": status})
-        return (await self._current()).flows.search(query.status, definition_id, cursor, PAGE_ITEMS)
+        query = {"status": status, "definitionId": definition_id, "cursor": cursor, "limit": PAGE_ITEMS}
+        return (await self._current()).flows.search(FlowsQuery.parse(query))
 
     async def act(self, flow_id: str, action: str, body: Json) -> Json:
         return await (await self._current()).steering.act(flow_id, action, body)

@@ -156,6 +156,7 @@ class VersionQuery(Query):
 class FlowsQuery(PageQuery):
     status: FlowStatus | None = None
     definition_id: str | None = None
+    stuck: bool = Field(False, description="Only those that are retrying, or waiting for a service")
 
 
 class FlowQuery(Query):
@@ -166,6 +167,10 @@ class FlowQuery(Query):
 
 class EventsQuery(Query):
     after: str | None = Field(None, description="An event's id. The header `Last-Event-ID` wins over it")
+
+
+class FlowEventsQuery(EventsQuery):
+    follow: bool = Field(True, description="False ends the stream after the events so far")
 
 
 class FileQuery(Query):

@@ -105,6 +105,7 @@ class FlowSummary(Resource):
     version: int
     status: FlowStatus
     current_phase: str | None
+    stuck: str | None = Field(description="Why some of its work is being retried, or waits for a service")
     created_at: datetime
 
 
@@ -211,6 +212,37 @@ class LineageEntry(ExecutionName):
     rerun_because: str | None = Field(description="Why it was not reused")
 
 
+class PlannedRule(Resource):
+    when: str | None
+    to: str
+
+
+class PlannedPhase(Resource):
+    phase_id: str
+    display_name: str
+    activities: list[str]
+    gate: str | None
+    when: str | None
+    next: list[PlannedRule]
+
+
+class PlannedActivity(Resource):
+    activity_id: str
+    display_name: str
+    type: Literal["TASK", "HUMAN", "AGENT", "FLOW", "WAIT"]
+    phase_id: str | None
+    agent_id: str
+    after: list[str]
+
+
+class Skeleton(Resource):
+    """What there is to draw, as in `flow_plan`."""
+
+    display_name: str
+    phases: list[PlannedPhase]
+    activities: list[PlannedActivity]
+
+
 class Event(Resource):
     """One of the nine events. The fields that its type does not have are None."""
 
@@ -277,9 +309,22 @@ class DefinitionSummary(DefinitionVersion):
     created_at: datetime
 
 
+class ScheduleTick(Resource):
+    scheduled_time: datetime
+    status: str
+    flow_id: str | None
+    reason: str | None
+
+
+class ScheduleState(Resource):
+    next_at: datetime | None
+    ticks: list[ScheduleTick] = Field(description="The latest, newest first")
+
+
 class StoredDefinition(DefinitionSummary):
     definition: dict[str, Any]
-    schedule: dict[str, Any] | None = Field(description="nextAt, and ticks: [{scheduledTime, status, flowId, reason}]")
+    plan: Skeleton
+    schedule: ScheduleState | None
 
 
 class SkillInfo(Resource):

@@ -22,6 +22,8 @@ class Summary(Record, frozen=True):
     """The processes that have its work in hand. An empty name stands for whichever looks after the stream."""
     due_ms: int | None = None
     """When its earliest timer fires."""
+    stuck: str | None = None
+    """Why some of its work is being retried, or waits for a service."""
 
 
 class Tick(Struct, frozen=True):

@@ -79,8 +79,10 @@ CREATE TABLE flows (
     version INTEGER NOT NULL,
     created_ms INTEGER NOT NULL,
     status TEXT NOT NULL DEFAULT 'running',
-    phase_id TEXT NOT NULL DEFAULT ''
+    phase_id TEXT NOT NULL DEFAULT '',
+    stuck TEXT
 );
+CREATE INDEX flows_stuck ON flows (created_ms, id) WHERE stuck IS NOT NULL;
 CREATE INDEX flows_by_age ON flows (created_ms, id);
 CREATE INDEX flows_by_status ON flows (status, created_ms, id);
 CREATE INDEX flows_by_definition ON flows (definition_id, created_ms, id);

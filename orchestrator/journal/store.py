@@ -69,6 +69,7 @@ class FlowRow(NamedTuple):
     created_ms: int
     status: str
     phase_id: str
+    stuck: str | None
 
 
 class RequestRow(NamedTuple):
@@ -79,7 +80,7 @@ class RequestRow(NamedTuple):
     position: int
 
 
-_FLOWS = "SELECT flows.id, definition_id, version, created_ms, status, phase_id FROM flows"
+_FLOWS = "SELECT flows.id, definition_id, version, created_ms, status, phase_id, stuck FROM flows"
 _REQUESTS = "SELECT requests.id, streams.id, status, created_ms, position FROM requests JOIN streams ON stream = key"
 
 
@@ -202,13 +203,23 @@ class Store:
         return FlowRow(*rows[0]) if rows else None
 
     def flows(
-        self, status: str | None, definition_id: str | None, before: tuple[int, str] | None, limit: int
+        self,
+        status: str | None,
+        definition_id: str | None,
+        before: tuple[int, str] | None,
+        limit: int,
+        *,
+        stuck: bool = False,
     ) -> list[FlowRow]:
         """Newest first."""
         where, values = _where(
-            ("status = ?", status), ("definition_id = ?", definition_id), ("(created_ms, id) < (?, ?)", before)
+            ("status = ?", status),
+            ("definition_id = ?", definition_id),
+            ("stuck IS NOT NULL", () if stuck else None),
+            ("(created_ms, id) < (?, ?)", before),
         )
-        rows = self._rows(f"{_FLOWS} {where} ORDER BY created_ms DESC, id DESC LIMIT ?", *values, limit)
+        index = "INDEXED BY flows_stuck" if stuck else ""
+        rows = self._rows(f"{_FLOWS} {index} {where} ORDER BY created_ms DESC, id DESC LIMIT ?", *values, limit)
         return [FlowRow(*row) for row in rows]
 
     def request(self, request_id: str) -> RequestRow | None:

@@ -157,8 +157,8 @@ class Writer:
     def _summarize(self, stream_id: str, summary: Summary, partition: int) -> None:
         execute = self._db.execute
         execute(
-            f"UPDATE flows SET status = ?, phase_id = ? WHERE stream = {KEY}",
-            (summary.status, summary.phase_id, stream_id),
+            f"UPDATE flows SET status = ?, phase_id = ?, stuck = ? WHERE stream = {KEY}",
+            (summary.status, summary.phase_id, summary.stuck, stream_id),
         )
         if summary.runners or summary.due_ms is not None:
             runners = json.dumps(summary.runners) if summary.runners else None

@@ -13,6 +13,7 @@ from phaseline.orchestrator.core.bodies import MAX_INTEGER
 from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition
 from phaseline.orchestrator.core.definition.models import Definition
 from phaseline.orchestrator.core.errors import NotFound, Unavailable
+from phaseline.orchestrator.core.flow.frames import skeleton
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.core.plan import Child, Plan
 from phaseline.orchestrator.journal.port import Journal
@@ -67,7 +68,8 @@ class Definitions:
 
     def get(self, definition_id: str, version: int | None) -> dict[str, Json]:
         row = self.find(definition_id, version)
-        return _view(row) | {"definition": self._submitted(row).source, "schedule": self._schedule(definition_id)}
+        parts = {"definition": self._submitted(row).source, "plan": skeleton(self.plan(row.digest))}
+        return _view(row) | parts | {"schedule": self._schedule(definition_id)}
 
     def latest(self, cursor: str | None, limit: int) -> dict[str, Json]:
         return page(

@@ -113,8 +113,9 @@ class Flows:
                 return found
         return None
 
-    def search(self, status: str | None, definition_id: str | None, cursor: str | None, limit: int) -> dict[str, Json]:
-        rows = self._store.flows(status, definition_id, read_cursor(cursor, tuple[Position, str]), limit + 1)
+    def search(self, query: bodies.FlowsQuery) -> dict[str, Json]:
+        before, limit = read_cursor(query.cursor, tuple[Position, str]), query.limit
+        rows = self._store.flows(query.status, query.definition_id, before, limit + 1, stuck=bool(query.stuck))
         return page(rows, limit, lambda row: (row.created_ms, row.id), _summary_view)
 
     def history(self, flow_id: str, cursor: str | None, limit: int) -> dict[str, Json]:
@@ -148,6 +149,7 @@ def _summary_view(row: FlowRow) -> dict[str, Json]:
         "version": row.version,
         "status": row.status,
         "currentPhase": row.phase_id or None,
+        "stuck": row.stuck,
         "createdAt": timestamp(row.created_ms),
     }
 

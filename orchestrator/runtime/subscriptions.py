@@ -85,8 +85,8 @@ class Subscriptions:
                 watcher.progress.append((self._journal.position, frame))
                 watcher.woken.set()
 
-    def follow(self, flow_id: str, after_seq: int) -> AsyncGenerator[Delivery, None] | None:
-        """A flow's frames until it has finished, or None if it has and none is left."""
+    def follow(self, flow_id: str, after_seq: int, *, for_long: bool = True) -> AsyncGenerator[Delivery, None] | None:
+        """A flow's frames until it has finished, or else those so far. None if it has finished and none is left."""
         finished, last_seq = self.flow_row(flow_id).status in _FINISHED, self._store.last_seq(flow_id)
         if not 0 <= after_seq <= last_seq:
             raise Invalid(
@@ -94,7 +94,7 @@ class Subscriptions:
             )
         if finished and not any(self.frames(flow_id, after_seq)):
             return None
-        return self._follow(flow_id, after_seq)
+        return self._follow(flow_id, after_seq, for_long=for_long)
 
     def frames(self, flow_id: str, after_seq: int) -> Iterator[Frame]:
         """Those that are stored now."""
@@ -137,7 +137,7 @@ class Subscriptions:
             for watcher in watchers:
                 watcher.woken.set()
 
-    async def _follow(self, flow_id: str, after_seq: int) -> AsyncGenerator[Delivery, None]:
+    async def _follow(self, flow_id: str, after_seq: int, *, for_long: bool) -> AsyncGenerator[Delivery, None]:
         with self.watching(flow_id, every_commit=True) as watcher:
             while True:
                 heard = self._journal.position
@@ -149,6 +149,8 @@ class Subscriptions:
                             yield str(frame["seq"]), frame
                     after_seq = stored.last_seq
                     await asyncio.sleep(0)  # A long replay shares the loop.
+                if not for_long:
+                    return
                 # In this order, a commit that finishes the flow between the two reads is still sent.
                 if self.flow_row(flow_id).status in _FINISHED and self._store.last_seq(flow_id) == after_seq:
                     return

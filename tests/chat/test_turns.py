@@ -44,7 +44,8 @@ async def test_a_turn_gives_a_flow_its_input_and_gets_its_says_and_output(rig, c
     assert state.input == {"userInput": "5", "messages": messages, "conversationId": None}
     closed = {"type": "object", "properties": {"userInput": {}}, "additionalProperties": False}
     await chat.serve(task("pay"), chat={"includeOutputs": False}, inputSchema=closed)
-    assert (await chat.say("6")).content == "Paying."
+    assert (await chat.say("5", "6")).content == "Paying."
+    assert rig.calls["pay"][-1].input == {"userInput": "6"}
 
 
 async def test_p3_a_transcript_with_an_old_approval_repeats_nothing(rig, chat):

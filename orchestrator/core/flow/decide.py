@@ -37,6 +37,7 @@ from phaseline.orchestrator.core.flow.parts import WORKING_STAGES
 from phaseline.orchestrator.core.flow.phases import PhaseManager
 from phaseline.orchestrator.core.flow.records import Error
 from phaseline.orchestrator.core.flow.state import Flow, Plans
+from phaseline.orchestrator.core.flow.views import stuck_because
 from phaseline.orchestrator.core.streams import Summary, Tick
 
 _HANDLERS: dict[type, Callable[[Flow, Any, int], list[Event]]] = {
@@ -112,7 +113,8 @@ class Flows:
         runners = {flow.visit.executions[key].runner for key in flow.attempts.values()}
         if flow.queues["parked"] or flow.orders_due or parents.has_news(flow):
             runners.add("")
-        return Summary(flow.status, phase_id, sorted(runners), min(flow.timers.values()) if flow.timers else None)
+        due_ms = min(flow.timers.values()) if flow.timers else None
+        return Summary(flow.status, phase_id, sorted(runners), due_ms, stuck_because(flow))
 
     def thaw(self, snapshot: bytes) -> Flow:
         flow = msgspec.json.decode(snapshot, type=Flow)

@@ -151,7 +151,14 @@ def skeleton(plan: Plan) -> Frame:
     return {
         "displayName": plan.display_name,
         "phases": [
-            {"phaseId": phase.id, "displayName": phase.display_name, "activities": phase.activities, "gate": phase.gate}
+            {
+                "phaseId": phase.id,
+                "displayName": phase.display_name,
+                "activities": phase.activities,
+                "gate": phase.gate,
+                "when": phase.when,
+                "next": [{"when": rule.when, "to": rule.to} for rule in phase.next],
+            }
             for phase in plan.phases
             if phase.id
         ],

@@ -14,6 +14,7 @@ from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Activity
 from phaseline.vfs.manifest import File, Snapshot
 
+_REASON_CHARS = 300
 _STATUS_OF_STAGE = {
     "ready": "pending",
     **dict.fromkeys(("faulted", "backoff"), "retrying"),
@@ -38,6 +39,7 @@ def flow_view(flow: Flow) -> dict[str, Json]:
         "status": flow.status,
         "parentFlowId": flow.ancestry and flow.ancestry.parent_id,
         "forkedFrom": flow.source and flow.source.flow_id,
+        "stuck": stuck_because(flow),
         "pausedFor": _paused_for(flow),
         "seq": flow.seq,
         "createdAt": timestamp(flow.created_ms),
@@ -63,6 +65,17 @@ def flow_view(flow: Flow) -> dict[str, Json]:
         "output": flow.output,
         "error": error_view(flow.error),
     }
+
+
+def stuck_because(flow: Flow) -> str | None:
+    """Also while a retry runs, so that a flow does not drop out of the list between two failures."""
+    if parked := flow.first("parked"):
+        return f'"{parked.activity_id}" waits: {parked.waiting_for}'[:_REASON_CHARS]
+    for key in (*flow.queues["backoff"], *flow.queues["running"]):
+        if (execution := flow.visit.executions[key]).retries_used:
+            cause = execution.failures[-1].failure.message.partition("\n")[0]
+            return f'"{execution.activity_id}" is retrying: {cause}'[:_REASON_CHARS]
+    return None
 
 
 def _paused_for(flow: Flow) -> str | None:

@@ -73,7 +73,8 @@ class Actor:
         return acted
 
     async def _start(self, intent: Intent, context: list[Message], conversation_id: str | None) -> None:
-        text = "\n\n".join(each["content"] for each in tail(intent.messages) if each["role"] == "user")
+        # Only the last, since one before it may have been acted on already, with its reply lost.
+        text = next(each["content"] for each in reversed(intent.messages) if each["role"] == "user")
         given = {"userInput": text, "messages": context, "conversationId": conversation_id}
         schema = self._definitions.plan(self._definitions.find(intent.definition_id).digest).input_schema
         if schema_faults(schema, given, ""):  # A schema that has no room for a key does without it.

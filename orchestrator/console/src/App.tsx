@@ -1,0 +1,104 @@
+import { type ReactNode, useEffect, useRef, useState } from "react";
+import { needsToken, signIn, token } from "./api/client";
+import { connect, isConnected } from "./api/live";
+import { useRequests } from "./api/queries";
+import { Boundary } from "./components/ui/Boundary";
+import { Empty } from "./components/ui/Loaded";
+import { href, usePlace } from "./router";
+import { DefinitionPage } from "./routes/Definition";
+import { Definitions } from "./routes/Definitions";
+import { FlowPage } from "./routes/Flow";
+import { Flows } from "./routes/Flows";
+import { Inbox } from "./routes/Inbox";
+import { Services } from "./routes/Services";
+import { SignIn } from "./routes/SignIn";
+import { Start } from "./routes/Start";
+import { ToolSets } from "./routes/ToolSets";
+import { useStore } from "./store";
+
+const SECTIONS = {
+  flows: "Flows",
+  inbox: "Inbox",
+  definitions: "Definitions",
+  services: "Services",
+  tools: "Tool sets",
+};
+const THEMES = ["auto", "light", "dark"];
+const COUNTED_REQUESTS = 20;
+
+function pageAt([section = "flows", id, tab]: string[]): ReactNode {
+  if (section === "flows") return id ? <FlowPage key={id} flowId={id} tab={tab ?? "phases"} /> : <Flows />;
+  if (section === "start") return <Start />;
+  if (section === "inbox") return <Inbox requestId={id} />;
+  if (section === "definitions")
+    return id ? <DefinitionPage key={id} id={id} tab={tab ?? "diagram"} /> : <Definitions />;
+  if (section === "services") return <Services />;
+  if (section === "tools") return <ToolSets name={id} />;
+  return <Empty title="There is no such page" />;
+}
+
+export function App() {
+  const { path } = usePlace();
+  const main = useRef<HTMLElement>(null);
+  const requests = useRequests(COUNTED_REQUESTS);
+  const isAway = useStore(isConnected) === false;
+  const page = path.slice(0, 2).join("/");
+  const section = path[0] === "start" ? "flows" : (path[0] ?? "flows");
+  const isLocked = useStore(needsToken);
+  // Only once it is known that no token is missing.
+  useEffect(() => void (requests.isFetched && !isLocked && connect()), [requests.isFetched, isLocked]);
+  useEffect(() => {
+    if (!page.startsWith("inbox/")) main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [page]);
+  if (isLocked) return <SignIn />;
+  const waiting = requests.data?.items.length
+    ? `${requests.data.items.length}${requests.data.nextCursor ? "+" : ""}`
+    : "";
+  return (
+    <div className="app">
+      <nav className="sidebar" aria-label="Sections">
+        <a className="brand" href={href([])} aria-label="Phaseline">
+          <img src="assets/icon.svg" alt="" width={22} height={22} />
+          <span>Phaseline</span>
+        </a>
+        {Object.entries(SECTIONS).map(([name, title]) => (
+          <a key={name} href={href([name])} aria-current={name === section ? "page" : undefined}>
+            {title}
+            {name === "inbox" && waiting && <span className="count">{waiting}</span>}
+          </a>
+        ))}
+        <footer>
+          <Theme />
+          {token.get() && (
+            <button type="button" className="plain" onClick={() => signIn(null)}>
+              Sign out
+            </button>
+          )}
+          <a href="assets/notices.txt">Licences</a>
+        </footer>
+      </nav>
+      <main ref={main} tabIndex={-1}>
+        {isAway && (
+          <output className="notice wait">
+            The server cannot be reached. This page will catch up when it is back.
+          </output>
+        )}
+        <Boundary key={path[0] === "inbox" ? "inbox" : page}>{pageAt(path)}</Boundary>
+      </main>
+    </div>
+  );
+}
+
+function Theme() {
+  const [theme, setTheme] = useState(localStorage.getItem("phaseline.theme") ?? "auto");
+  useEffect(() => {
+    document.documentElement.dataset.theme = theme;
+    localStorage.setItem("phaseline.theme", theme);
+  }, [theme]);
+  return (
+    <button type="button" className="plain" onClick={() => setTheme(THEMES[THEMES.indexOf(theme) + 1] ?? "auto")}>
+      Theme: {theme}
+    </button>
+  );
+}

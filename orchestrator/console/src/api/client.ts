@@ -1,0 +1,65 @@
+import { type Params, withQuery } from "../router";
+import { Store } from "../store";
+import type { Fault, Page } from "./types";
+
+const TOKEN_KEY = `phaseline.token.${location.pathname}`;
+
+export const token = new Store(localStorage.getItem(TOKEN_KEY));
+export const needsToken = new Store(false);
+
+export function signIn(given: string | null) {
+  if (given) localStorage.setItem(TOKEN_KEY, given);
+  else localStorage.removeItem(TOKEN_KEY);
+  location.reload();
+}
+addEventListener("storage", (event) => event.key === TOKEN_KEY && location.reload());
+
+export class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly faults: Fault[] = [],
+  ) {
+    super(message);
+  }
+}
+
+export const urlOf = (path: string[], params?: Params) => withQuery(["v1", ...path], params);
+
+export async function send(path: string[], params?: Params, init: RequestInit = {}) {
+  const headers = new Headers(init.headers);
+  if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
+  const response = await fetch(urlOf(path, params), { ...init, headers }).catch(() => {
+    throw new Refusal(0, "the server cannot be reached");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) needsToken.set(true);
+  const problem = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, problem.detail ?? `the server answered ${response.status}`, problem.errors);
+}
+
+export const get = async <T>(path: string[], params?: Params): Promise<T> => (await send(path, params)).json();
+
+export async function post<T>(path: string[], body: unknown = {}, params?: Params, method = "POST"): Promise<T> {
+  const isForm = body instanceof FormData;
+  const headers: HeadersInit = isForm ? {} : { "Content-Type": "application/json" };
+  return (await send(path, params, { method, headers, body: isForm ? body : JSON.stringify(body) })).json();
+}
+
+/** The pages of a list as one, up to a bound. `nextCursor` then says that there is more. */
+export async function getAll<Item>(path: string[], params?: Params, most = 20_000): Promise<Page<Item>> {
+  const all: Page<Item> = { items: [], nextCursor: null };
+  do {
+    const page = await get<Page<Item>>(path, { ...params, limit: Math.min(most, 1000), cursor: all.nextCursor });
+    all.items.push(...page.items);
+    all.nextCursor = page.nextCursor;
+  } while (all.nextCursor && all.items.length < most);
+  return all;
+}
+
+export const filePath = (flowId: string, path: string) => [
+  "flows",
+  flowId,
+  "files",
+  ...path.split("/").filter(Boolean),
+];

@@ -1,0 +1,85 @@
+// A tab's end of the shared connection.
+
+import { coalesced, Store } from "../store";
+import { token, urlOf } from "./client";
+import { Hub, type News, type Wish } from "./hub";
+import { queryClient } from "./queries";
+import type { Frame } from "./types";
+
+declare const WORKER_URL: string;
+
+export interface Watcher {
+  flowId: string;
+  refresh(): void;
+  /** Null after a break, in which some were missed. */
+  onSteps(steps: Frame[] | null): void;
+}
+
+const SIGN_OF_LIFE_MS = 30_000;
+
+/** Null until the first answer. */
+export const isConnected = new Store<boolean | null>(null);
+
+const watchers = new Set<Watcher>();
+let port: MessagePort | undefined;
+let isAttached = false;
+
+const refreshLists = coalesced(
+  () =>
+    queryClient.invalidateQueries({ predicate: ({ queryKey }) => ["flows", "requests"].includes(`${queryKey[0]}`) }),
+  1000,
+);
+
+export function refreshAll() {
+  for (const watcher of watchers) watcher.refresh();
+  return queryClient.invalidateQueries();
+}
+
+export function watch(watcher: Watcher) {
+  watchers.add(watcher);
+  tell();
+  return () => {
+    watchers.delete(watcher);
+    tell();
+  };
+}
+
+export function connect() {
+  if (port) return;
+  if (typeof SharedWorker === "undefined") {
+    const channel = new MessageChannel();
+    new Hub().attend(channel.port1);
+    port = channel.port2;
+  } else {
+    port = new SharedWorker(WORKER_URL).port;
+  }
+  port.onmessage = ({ data }: MessageEvent<News>) => hear(data);
+  setInterval(tell, SIGN_OF_LIFE_MS);
+  document.addEventListener("visibilitychange", tell);
+  addEventListener("pagehide", () => port?.postMessage(null));
+  tell();
+}
+
+/** A hidden tab lets go, so that it costs nothing, and holds no connection where tabs cannot share one. */
+function tell() {
+  const flowIds = [...new Set([...watchers].map((each) => each.flowId))];
+  const wish: Wish = { url: new URL(urlOf(["events"]), location.href).href, token: token.get(), flowIds };
+  if (document.hidden) isAttached = false;
+  port?.postMessage(document.hidden ? null : wish);
+}
+
+function hear(news: News) {
+  isConnected.set(news.isConnected);
+  if (news.isConnected && !isAttached) {
+    for (const watcher of watchers) watcher.onSteps(null);
+    void refreshAll();
+  }
+  isAttached = news.isConnected;
+  if (!news.changed) return;
+  void refreshLists();
+  for (const watcher of watchers) {
+    if (!news.changed.includes(watcher.flowId)) continue;
+    watcher.onSteps(news.steps?.filter((frame) => frame.flowId === watcher.flowId) ?? []);
+    watcher.refresh();
+  }
+}

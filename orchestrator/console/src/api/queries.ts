@@ -1,0 +1,87 @@
+import { keepPreviousData, QueryClient, useQuery } from "@tanstack/react-query";
+import type { Params } from "../router";
+import { get, getAll, Refusal } from "./client";
+import type { Definition, FileInfo, Flow, FlowSummary, Page, Request, Schemas, ToolSet } from "./types";
+
+/** For what sends no event when it changes. */
+const POLLED = { refetchInterval: 5000 };
+
+export const queryClient = new QueryClient({
+  defaultOptions: {
+    queries: {
+      networkMode: "always",
+      refetchOnWindowFocus: false,
+      retry: (count, error) => count < 2 && error instanceof Refusal && (error.status === 0 || error.status > 500),
+    },
+    mutations: { networkMode: "always" },
+  },
+});
+
+export const useFlows = (params: Params) =>
+  useQuery({
+    queryKey: ["flows", params],
+    queryFn: () => get<Page<FlowSummary>>(["flows"], params),
+    placeholderData: keepPreviousData,
+  });
+
+export const useFlow = (flowId: string | undefined) =>
+  useQuery({ queryKey: ["flow", flowId], queryFn: () => get<Flow>(["flows", `${flowId}`]), enabled: !!flowId });
+
+export const useRequests = (most: number) =>
+  useQuery({
+    queryKey: ["requests", most],
+    queryFn: () => getAll<Request>(["requests"], {}, most),
+    placeholderData: keepPreviousData,
+  });
+
+export const useRequest = (requestId: string) =>
+  useQuery({ queryKey: ["requests", "one", requestId], queryFn: () => get<Request>(["requests", requestId]) });
+
+export const useFiles = (flowId: string | undefined, params: Params) =>
+  useQuery({
+    queryKey: ["flow", flowId, "files", params],
+    queryFn: () => getAll<FileInfo>(["flows", `${flowId}`, "files"], params),
+    placeholderData: keepPreviousData,
+    enabled: !!flowId,
+  });
+
+export const useDiff = (flowId: string, from: number, to: number | undefined) =>
+  useQuery({
+    queryKey: ["flow", flowId, "diff", from, to],
+    queryFn: () => get<Schemas["Diff"]>(["flows", flowId, "diff"], { from, to }),
+  });
+
+export const useLineage = (flowId: string) =>
+  useQuery({
+    queryKey: ["flow", flowId, "lineage"],
+    queryFn: () => getAll<Schemas["LineageEntry"]>(["flows", flowId, "lineage"], {}, 2000),
+  });
+
+export const useDefinitions = () =>
+  useQuery({
+    queryKey: ["definitions"],
+    queryFn: () => getAll<Schemas["DefinitionSummary"]>(["definitions"]),
+    ...POLLED,
+  });
+
+export const useDefinition = (id: string | undefined, version?: number) =>
+  useQuery({
+    queryKey: ["definitions", id, version],
+    queryFn: () => get<Definition>(["definitions", `${id}`], { version }),
+    enabled: !!id,
+  });
+
+export const useVersions = (id: string) =>
+  useQuery({
+    queryKey: ["definitions", id, "versions"],
+    queryFn: () => getAll<Schemas["DefinitionSummary"]>(["definitions", id, "versions"]),
+  });
+
+export const useServices = () =>
+  useQuery({ queryKey: ["services"], queryFn: () => getAll<Schemas["ServiceState"]>(["services"]), ...POLLED });
+
+export const useSkills = () =>
+  useQuery({ queryKey: ["skills"], queryFn: () => getAll<Schemas["SkillInfo"]>(["skills"]) });
+
+export const useToolSets = () =>
+  useQuery({ queryKey: ["toolsets"], queryFn: () => getAll<ToolSet>(["toolsets"]), ...POLLED });

@@ -1,0 +1,89 @@
+import { useState } from "react";
+import { useAction } from "../../api/actions";
+import { post } from "../../api/client";
+import type { Flow } from "../../api/types";
+import { capitalised } from "../../format";
+import { href } from "../../router";
+import type { Run } from "../../run/run";
+import { Dialog } from "../ui/Dialog";
+import { Problem } from "../ui/Loaded";
+import { GoBack } from "./GoBack";
+
+export function Actions({ flow, run }: { flow: Flow; run: Run }) {
+  const [dialog, setDialog] = useState<"cancel" | "rollback" | "fork">();
+  const [compensate, setCompensate] = useState(false);
+  const act = useAction(([action, body]: [string, object?]) => post(["flows", flow.flowId, action], body));
+  const [isOpen, isRoot] = [["running", "paused"].includes(flow.status), !flow.parentFlowId];
+  const close = () => setDialog(undefined);
+  const plain = {
+    advance: flow.pausedFor === "advance",
+    resume: flow.pausedFor === "resume",
+    retry: flow.status === "failed" && isRoot,
+    pause: isOpen && flow.pausedFor !== "resume",
+  };
+  return (
+    <>
+      {Object.entries(plain).map(
+        ([action, applies]) =>
+          applies && (
+            <button
+              key={action}
+              type="button"
+              className={action === "pause" ? "" : "primary"}
+              disabled={act.isPending}
+              onClick={() => act.mutate([action])}
+            >
+              {capitalised(action)}
+            </button>
+          ),
+      )}
+      {isRoot && flow.status !== "cancelled" && (
+        <button type="button" onClick={() => setDialog("rollback")}>
+          Roll back…
+        </button>
+      )}
+      {isRoot && (
+        <>
+          <button type="button" onClick={() => setDialog("fork")}>
+            Fork…
+          </button>
+          <a className="button" href={href(["start"], { definition: flow.definitionId, from: flow.flowId })}>
+            Run again…
+          </a>
+        </>
+      )}
+      {isOpen && (
+        <button type="button" onClick={() => setDialog("cancel")}>
+          Cancel…
+        </button>
+      )}
+      {dialog === "cancel" && (
+        <Dialog title="Cancel this flow?" onClose={close}>
+          <p>Its attempts are interrupted and its requests withdrawn. It cannot be resumed.</p>
+          {isRoot && (
+            <label className="check">
+              <input type="checkbox" checked={compensate} onChange={(event) => setCompensate(event.target.checked)} />
+              Also undo its work, by running its compensations
+            </label>
+          )}
+          <div className="row end">
+            <button
+              type="button"
+              className="danger"
+              disabled={act.isPending}
+              onClick={() => act.mutate(["cancel", { compensate }], { onSettled: close })}
+            >
+              Cancel the flow
+            </button>
+          </div>
+        </Dialog>
+      )}
+      {(dialog === "rollback" || dialog === "fork") && <GoBack flow={flow} run={run} action={dialog} onClose={close} />}
+      {act.error && (
+        <Dialog title="That was refused" onClose={act.reset}>
+          <Problem error={act.error} />
+        </Dialog>
+      )}
+    </>
+  );
+}

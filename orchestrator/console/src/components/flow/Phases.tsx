@@ -1,0 +1,154 @@
+import type { Flow, PlannedActivity } from "../../api/types";
+import { counted, joined, spent } from "../../format";
+import { href } from "../../router";
+import type { Progress } from "../../run/progress";
+import { currentVisit, phaseName, type Run, type Visit } from "../../run/run";
+import { RequestCard } from "../request/RequestCard";
+import { Fold } from "../ui/Fold";
+import { Loading } from "../ui/Loaded";
+import { Some } from "../ui/Some";
+import { Status, toneOf } from "../ui/Status";
+import { Elapsed } from "../ui/Time";
+import { Value } from "../ui/Value";
+import { StepCard } from "./StepCard";
+
+export interface Scene {
+  flow: Flow;
+  run: Run;
+  progress: Progress;
+}
+
+const NO_PROGRESS: Progress = new Map();
+
+export function Phases(scene: Scene) {
+  const { flow, run } = scene;
+  if (!run.plan) return <Loading />;
+  const phases = flow.phases.length ? flow.phases : [{ phaseId: null, status: flow.status }];
+  const own = flow.requests.filter((each) => each.flowId === flow.flowId && !each.activityId);
+  return (
+    <div className="stack">
+      {own.map((request) => (
+        <div key={request.requestId} className="card asking">
+          <RequestCard request={request} />
+        </div>
+      ))}
+      <ol className="phases">
+        {phases.map(({ phaseId, status }) => (
+          <li key={phaseId} className={toneOf(status)} aria-label={phaseName(run, phaseId)}>
+            <Phase {...scene} phaseId={phaseId} status={status} />
+          </li>
+        ))}
+      </ol>
+      {flow.status === "completed" && flow.output != null && !flow.parentFlowId && (
+        <section className="card stack">
+          <h2>Output</h2>
+          <Value of={flow.output} />
+        </section>
+      )}
+    </div>
+  );
+}
+
+function Phase({ phaseId, status, ...scene }: Scene & { phaseId: string | null; status: string }) {
+  const { flow, run } = scene;
+  const visit = currentVisit(run, phaseId);
+  const history = run.visits.filter((each) => each.phaseId === phaseId && each !== visit).reverse();
+  const activities = run.plan?.activities.filter((each) => each.phaseId === phaseId) ?? [];
+  const title = (
+    <>
+      <h2>{phaseName(run, phaseId)}</h2>
+      <Status status={status === "failed" && flow.status === "cancelled" ? "cancelled" : status} />
+    </>
+  );
+  return (
+    <>
+      {visit ? (
+        <Fold
+          className="phase"
+          isOpen={phaseId === null || ["running", "paused", "failed"].includes(status)}
+          summary={
+            <>
+              {title}
+              <VisitFacts visit={visit} />
+            </>
+          }
+        >
+          <Steps {...scene} visit={visit} activities={activities} isCurrent={visit === run.visits.at(-1)} />
+        </Fold>
+      ) : (
+        <div className="phase outline">
+          {title}
+          <span className="muted">
+            {status === "done" && flow.forkedFrom
+              ? "Inherited"
+              : joined(...activities.slice(0, 12).map((each) => each.displayName))}
+          </span>
+        </div>
+      )}
+      <Some of={history} first={3}>
+        {(past) => (
+          <Fold key={past.startSeq} className="history" summary={<PastTitle visit={past} />}>
+            <a href={href(["flows", flow.flowId, "changes"], { from: past.endSeq, to: visit?.endSeq })}>
+              What has changed since this visit
+            </a>
+            <Steps
+              {...scene}
+              progress={NO_PROGRESS}
+              visit={past}
+              activities={activities.filter((each) => past.steps.has(each.activityId))}
+              isCurrent={false}
+            />
+          </Fold>
+        )}
+      </Some>
+    </>
+  );
+}
+
+const VisitFacts = ({ visit }: { visit: Visit }) => (
+  <span className="facts">
+    {visit.number > 1 && <span>Visit {visit.number}</span>}
+    {!!visit.summary?.files.length && <span>{counted(visit.summary.files.length, "file")}</span>}
+    {spent(visit.summary?.usage) && <span>{spent(visit.summary?.usage)}</span>}
+    <Elapsed startMs={visit.startMs} endMs={visit.endMs} />
+  </span>
+);
+
+const PastTitle = ({ visit }: { visit: Visit }) => (
+  <span className="text">
+    Visit {visit.number} {visit.undone ? "was rolled back" : "went round again"}
+    {visit.undone?.feedback && <q>{visit.undone.feedback}</q>}
+  </span>
+);
+
+function Steps({
+  visit,
+  activities,
+  isCurrent,
+  ...scene
+}: Scene & { visit: Visit; activities: PlannedActivity[]; isCurrent: boolean }) {
+  const planned = new Set(activities.map((each) => each.activityId));
+  const others = [...visit.steps.values()].filter((step) => !planned.has(step.key));
+  return (
+    <div className="steps">
+      <Some of={activities} first={100}>
+        {(activity) => (
+          <StepCard
+            key={activity.activityId}
+            {...scene}
+            activity={activity}
+            step={visit.steps.get(activity.activityId)}
+            visit={visit}
+            isCurrent={isCurrent}
+          />
+        )}
+      </Some>
+      {others.map((step) => {
+        const activity = scene.run.plan?.activities.find((each) => each.activityId === step.activityId);
+        return (
+          <StepCard key={step.key} {...scene} activity={activity} step={step} visit={visit} isCurrent={isCurrent} />
+        );
+      })}
+    </div>
+  );
+}

@@ -1,0 +1,126 @@
+import { useFlow } from "../../api/queries";
+import type { PlannedActivity } from "../../api/types";
+import { spent } from "../../format";
+import { href } from "../../router";
+import type { Line } from "../../run/progress";
+import { type Step, spanOf, type Visit } from "../../run/run";
+import { useRun } from "../../run/useRun";
+import { FileLinks } from "../files/FileLinks";
+import { RequestCard } from "../request/RequestCard";
+import { Fold } from "../ui/Fold";
+import { Loaded } from "../ui/Loaded";
+import { Some } from "../ui/Some";
+import { Status } from "../ui/Status";
+import { Elapsed, Time } from "../ui/Time";
+import { Failure, Text } from "../ui/Value";
+import { Items } from "./Items";
+import { Phases, type Scene } from "./Phases";
+
+interface Props extends Scene {
+  activity?: PlannedActivity;
+  step?: Step;
+  visit: Visit;
+  isCurrent: boolean;
+}
+
+export function StepCard({ activity, step, visit, isCurrent, ...scene }: Props) {
+  const { flow } = scene;
+  const name = activity?.displayName ?? step?.activityId;
+  const isAsking = isCurrent && step && !["completed", "reused", "skipped"].includes(step.status);
+  const requests = isAsking
+    ? flow.requests.filter((each) => each.flowId === flow.flowId && each.activityId === step.activityId)
+    : [];
+  const span = step && spanOf(step);
+  const attempt = step?.attempts.at(-1)?.number ?? 0;
+  return (
+    <article className={`step ${requests.length ? "asking" : ""} ${step ? "" : "pending"}`} aria-label={name}>
+      <header>
+        <Status status={step?.status ?? "pending"} />
+        <strong>{step?.isCompensation ? `Undo ${name}` : name}</strong>
+        {activity && activity.type !== "TASK" && <span className="chip">{activity.type.toLowerCase()}</span>}
+        {step?.isDegraded && <Status status="degraded" />}
+        <span className="facts">
+          {attempt > 1 && <span>Attempt {attempt}</span>}
+          {spent(step?.usage) && <span>{spent(step?.usage)}</span>}
+          {span && <Elapsed {...span} />}
+        </span>
+      </header>
+      {step && <StepBody {...scene} step={step} at={visit.endSeq} />}
+      {step && (step.items || step.total !== undefined) && (
+        <Items step={step} progress={scene.progress}>
+          {(item) => <StepBody {...scene} step={item} at={visit.endSeq} />}
+        </Items>
+      )}
+      <Some of={requests} first={3}>
+        {(request) => <RequestCard key={request.requestId} request={request} />}
+      </Some>
+    </article>
+  );
+}
+
+function StepBody({ step, at, flow, progress }: Scene & { step: Step; at?: number }) {
+  // An open escalation shows them itself.
+  const isEscalated = flow.requests.some((each) => each.kind === "escalation" && each.activityId === step.key);
+  const failures = step.attempts.filter((each) => each.error && !isEscalated).reverse();
+  const isTroubled = ["retrying", "failed", "skipped"].includes(step.status);
+  const lines = step.status === "running" ? progress.get(step.key)?.lines : undefined;
+  const shown = (
+    <Some of={failures} first={isTroubled ? 1 : 3}>
+      {(each) =>
+        each.error && (
+          <Failure key={each.seq} error={each.error} label={each.number ? `Attempt ${each.number}:` : undefined} />
+        )
+      }
+    </Some>
+  );
+  return (
+    <>
+      {step.note && <span className="ink wait">{step.note}</span>}
+      {step.retryAt && (
+        <span className="ink wait">
+          Next attempt <Time at={step.retryAt} />
+        </span>
+      )}
+      <Some of={step.said} first={10}>
+        {({ seq, text }) => (
+          <blockquote key={seq}>
+            <Text of={text} />
+          </blockquote>
+        )}
+      </Some>
+      {lines && <Live lines={lines} />}
+      {isTroubled ? shown : failures.length > 0 && <Fold summary={`Failed attempts: ${failures.length}`}>{shown}</Fold>}
+      {step.files.length > 0 && <FileLinks flowId={flow.flowId} paths={step.files} at={at} />}
+      {step.childFlowId && (
+        <Fold className="child" summary="Child flow" isOpen={["running", "waiting", "failed"].includes(step.status)}>
+          <Child key={step.childFlowId} flowId={step.childFlowId} />
+        </Fold>
+      )}
+    </>
+  );
+}
+
+const Live = ({ lines }: { lines: Line[] }) => (
+  <div className="live">
+    {lines.map((line) => (
+      <div key={line.key} className={line.kind}>
+        {line.text}
+        {line.result && (
+          <span className={line.result.isError ? "ink bad" : "muted"}> → {line.result.text.slice(0, 300)}</span>
+        )}
+      </div>
+    ))}
+  </div>
+);
+
+function Child({ flowId }: { flowId: string }) {
+  const live = useRun(flowId);
+  return (
+    <>
+      <a href={href(["flows", flowId])}>
+        <code>{flowId}</code>
+      </a>
+      <Loaded query={useFlow(flowId)}>{(flow) => <Phases flow={flow} {...live} />}</Loaded>
+    </>
+  );
+}

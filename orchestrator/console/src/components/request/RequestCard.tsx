@@ -1,0 +1,81 @@
+import { useState } from "react";
+import { useAction } from "../../api/actions";
+import { post } from "../../api/client";
+import type { Request } from "../../api/types";
+import { capitalised, isObject } from "../../format";
+import { Problem } from "../ui/Loaded";
+import { Status } from "../ui/Status";
+import { Time } from "../ui/Time";
+import { type Entry, ValueInput } from "../ui/ValueInput";
+import { Evidence } from "./Evidence";
+
+const STYLES: Record<string, string> = { approve: "primary", retry: "primary", reject: "danger", fail: "danger" };
+
+/** Give it the request's id as key, so that a comment never passes to another request. */
+export function RequestCard({ request, onAnswered }: { request: Request; onAnswered?(): void }) {
+  const isEscalation = request.kind === "escalation";
+  const [entry, setEntry] = useState<Entry>({
+    value: isEscalation && isObject(request.data) ? request.data.earlierResult : undefined,
+  });
+  const [comment, setComment] = useState("");
+  const [isCompleting, setCompleting] = useState(false);
+  const takesValue = isEscalation ? isCompleting : request.schema != null || request.kind === "question";
+  const gives = (decision: string) => takesValue && ["approve", "complete"].includes(decision);
+  const answer = useAction(async (decision: string) => {
+    await post(["requests", request.requestId], {
+      decision,
+      value: gives(decision) ? entry.value : null,
+      comment: comment.trim() || null,
+    });
+    onAnswered?.();
+  });
+  const schema = request.schema ?? (request.kind === "question" ? { type: "string" } : undefined);
+  return (
+    <div className="request stack">
+      <p className="prompt text">{request.prompt}</p>
+      <Evidence request={request} />
+      {request.status === "open" ? (
+        <>
+          {takesValue && (
+            <ValueInput
+              label={isEscalation ? "Its result" : "Your answer"}
+              schema={schema}
+              entry={entry}
+              onChange={setEntry}
+            />
+          )}
+          <label>
+            Comment
+            <textarea rows={2} value={comment} onChange={(event) => setComment(event.target.value)} />
+          </label>
+          <Problem error={answer.error} />
+          <div className="row">
+            {request.decisions.map((decision) => {
+              const needsValue = decision === "complete" && !isCompleting;
+              return (
+                <button
+                  key={decision}
+                  type="button"
+                  className={STYLES[decision]}
+                  disabled={answer.isPending || answer.isSuccess || (gives(decision) && !!entry.fault)}
+                  onClick={() => (needsValue ? setCompleting(true) : answer.mutate(decision))}
+                >
+                  {capitalised(decision) + (needsValue ? "…" : "")}
+                </button>
+              );
+            })}
+            {request.expiresAt && (
+              <span className="ink wait">
+                Expires <Time at={request.expiresAt} />
+              </span>
+            )}
+          </div>
+        </>
+      ) : (
+        <div>
+          <Status status={request.status} />
+        </div>
+      )}
+    </div>
+  );
+}

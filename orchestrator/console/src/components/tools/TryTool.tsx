@@ -1,0 +1,30 @@
+import { useMutation } from "@tanstack/react-query";
+import { useState } from "react";
+import { post } from "../../api/client";
+import type { Schemas } from "../../api/types";
+import { duration } from "../../format";
+import { Problem } from "../ui/Loaded";
+import { Failure, Value } from "../ui/Value";
+import { type Entry, ValueInput } from "../ui/ValueInput";
+
+export function TryTool({ setName, tool }: { setName: string; tool: Schemas["ToolInfo"] }) {
+  const [entry, setEntry] = useState<Entry>({ value: {} });
+  const call = useMutation({
+    mutationFn: () =>
+      post<Schemas["ToolOutcome"]>(["toolsets", setName, "test"], { tool: tool.name, arguments: entry.value }),
+  });
+  return (
+    <>
+      <ValueInput label="Arguments" schema={tool.parameters} entry={entry} onChange={setEntry} />
+      <div className="row">
+        <button type="button" disabled={!!entry.fault || call.isPending} onClick={() => call.mutate()}>
+          Make a real call
+        </button>
+        {call.data && <span className="muted">{duration(call.data.durationMs)}</span>}
+      </div>
+      <Problem error={call.error} />
+      {call.data &&
+        (call.data.error ? <Failure error={{ message: call.data.error }} /> : <Value of={call.data.result} />)}
+    </>
+  );
+}

@@ -1,0 +1,71 @@
+import { useId, useState } from "react";
+import { isObject, pretty } from "../../format";
+import { Code, SchemaForm } from "./lazy";
+
+/** What has been entered. With `fault`, it is no JSON yet. */
+export interface Entry {
+  value?: unknown;
+  fault?: string;
+}
+
+export function entryOf(text: string): Entry {
+  try {
+    return { value: text.trim() ? JSON.parse(text) : undefined };
+  } catch (error) {
+    return { fault: (error as Error).message };
+  }
+}
+
+const hasForm = (schema: unknown): schema is object =>
+  isObject(schema) &&
+  !!(
+    schema.properties ||
+    schema.enum ||
+    schema.items ||
+    (schema.type && !["object", "array"].includes(`${schema.type}`))
+  );
+
+interface Props {
+  label: string;
+  schema?: unknown;
+  entry: Entry;
+  onChange(entry: Entry): void;
+}
+
+/** A form where the schema makes one, and JSON for whatever it cannot express. */
+export function ValueInput({ label, schema, entry, onChange }: Props) {
+  const id = useId();
+  const [text, setText] = useState(hasForm(schema) ? undefined : pretty(entry.value));
+  const type = (now: string) => {
+    setText(now);
+    onChange(entryOf(now));
+  };
+  return (
+    <div className="stack tight">
+      <div className="row spread">
+        <strong>{label}</strong>
+        {hasForm(schema) && (
+          <button
+            type="button"
+            className="link"
+            disabled={!!entry.fault}
+            onClick={() => setText(text === undefined ? pretty(entry.value) : undefined)}
+          >
+            {text === undefined ? "Edit as JSON" : "Edit as a form"}
+          </button>
+        )}
+      </div>
+      {text === undefined && hasForm(schema) ? (
+        <SchemaForm
+          id={id}
+          schema={{ title: "", ...schema }}
+          value={entry.value}
+          onChange={(value) => onChange({ value })}
+        />
+      ) : (
+        <Code text={text ?? ""} label={`${label} as JSON`} isJson onChange={type} />
+      )}
+      {entry.fault && <span className="ink bad">This is not JSON yet: {entry.fault}</span>}
+    </div>
+  );
+}

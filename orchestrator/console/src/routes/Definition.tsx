@@ -1,0 +1,77 @@
+import { useDefinition, useVersions } from "../api/queries";
+import type { Schemas } from "../api/types";
+import { Heading, Tabs } from "../components/ui/Heading";
+import { Loaded } from "../components/ui/Loaded";
+import { Code, Diagram } from "../components/ui/lazy";
+import { Status } from "../components/ui/Status";
+import { Time } from "../components/ui/Time";
+import { pretty } from "../format";
+import { change, href, numberIn, usePlace } from "../router";
+
+export function DefinitionPage({ id, tab }: { id: string; tab: string }) {
+  const { params } = usePlace();
+  const versions = useVersions(id).data?.items ?? [];
+  return (
+    <Loaded query={useDefinition(id, numberIn(params.version))}>
+      {({ definition, displayName, version, plan, schedule, digest }) => (
+        <>
+          <Heading
+            title={displayName}
+            above={
+              <>
+                <a href={href(["definitions"])}>Definitions</a> / <code>{id}</code>
+              </>
+            }
+            below={typeof definition.description === "string" && definition.description}
+          >
+            <select aria-label="Version" value={version} onChange={({ target }) => change({ version: target.value })}>
+              {versions.toReversed().map((each) => (
+                <option key={each.version} value={each.version}>
+                  Version {each.version}, {new Date(each.createdAt).toLocaleDateString()}
+                </option>
+              ))}
+            </select>
+            <a className="button" href={href(["flows"], { definition: id })}>
+              Its flows
+            </a>
+            <a className="button primary" href={href(["start"], { definition: id, version: params.version })}>
+              Start a flow
+            </a>
+          </Heading>
+          <Tabs
+            current={tab}
+            tabs={["Diagram", "JSON", ...(schedule ? ["Schedule"] : [])].map((name) => [
+              name,
+              href(["definitions", id, name.toLowerCase()], params),
+            ])}
+          />
+          {tab === "diagram" && <Diagram key={digest} plan={plan} />}
+          {tab === "json" && <Code text={pretty(definition)} label="The definition" isJson />}
+          {tab === "schedule" && schedule && <Schedule schedule={schedule} />}
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+const Schedule = ({ schedule }: { schedule: Schemas["ScheduleState"] }) => (
+  <div className="card stack">
+    <p>
+      {schedule.nextAt ? (
+        <>
+          The next tick is <Time at={schedule.nextAt} />.
+        </>
+      ) : (
+        "No tick is due."
+      )}
+    </p>
+    {schedule.ticks.map((tick) => (
+      <div key={tick.scheduledTime} className="row">
+        <Status status={tick.status} />
+        {new Date(tick.scheduledTime).toLocaleString()}
+        {tick.flowId && <a href={href(["flows", tick.flowId])}>{tick.flowId}</a>}
+        <span className="muted">{tick.reason}</span>
+      </div>
+    ))}
+  </div>
+);

@@ -1,0 +1,54 @@
+import { useDefinitions } from "../api/queries";
+import { Heading } from "../components/ui/Heading";
+import { Empty, Loaded } from "../components/ui/Loaded";
+import { Time } from "../components/ui/Time";
+import { href } from "../router";
+
+export function Definitions() {
+  return (
+    <>
+      <Heading title="Definitions" />
+      <Loaded query={useDefinitions()}>
+        {({ items }) =>
+          items.length ? (
+            <table>
+              <thead>
+                <tr>
+                  <th>Definition</th>
+                  <th>Version</th>
+                  <th className="roomy">Changed</th>
+                  <th />
+                </tr>
+              </thead>
+              <tbody>
+                {items.map(({ definitionId, displayName, version, createdAt }) => (
+                  <tr key={definitionId}>
+                    <td>
+                      <a className="named" href={href(["definitions", definitionId])}>
+                        <strong>{displayName}</strong> {displayName !== definitionId && <code>{definitionId}</code>}
+                      </a>
+                    </td>
+                    <td>{version}</td>
+                    <td className="roomy muted">
+                      <Time at={createdAt} />
+                    </td>
+                    <td>
+                      <span className="row end">
+                        <a href={href(["flows"], { definition: definitionId })}>Flows</a>
+                        <a href={href(["start"], { definition: definitionId })}>Start</a>
+                      </span>
+                    </td>
+                  </tr>
+                ))}
+              </tbody>
+            </table>
+          ) : (
+            <Empty title="No definitions yet">
+              Submit one with <code>phaseline submit FILE</code>, or serve a folder with <code>--definitions</code>.
+            </Empty>
+          )
+        }
+      </Loaded>
+    </>
+  );
+}

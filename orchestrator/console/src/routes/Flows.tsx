@@ -1,0 +1,105 @@
+import { useDefinitions, useFlows } from "../api/queries";
+import type { FlowSummary } from "../api/types";
+import { ManyFlows } from "../components/flow/ManyFlows";
+import { Heading, Tabs } from "../components/ui/Heading";
+import { Empty, Loaded } from "../components/ui/Loaded";
+import { Status } from "../components/ui/Status";
+import { Time } from "../components/ui/Time";
+import { useSelection } from "../components/ui/useSelection";
+import { capitalised } from "../format";
+import { change, go, href, hrefWith, usePlace } from "../router";
+
+const FILTERS = ["running", "stuck", "paused", "failed", "completed", "cancelled"];
+const PAGE_ROWS = 50;
+
+export function Flows() {
+  const { status, definition, cursor } = usePlace().params;
+  const filter = status === "stuck" ? { stuck: true } : { status };
+  const flows = useFlows({ ...filter, definitionId: definition, cursor, limit: PAGE_ROWS });
+  const definitions = useDefinitions().data?.items ?? [];
+  const selection = useSelection(flows.data?.items ?? [], (flow) => flow.flowId);
+  const names = new Map(definitions.map((each) => [each.definitionId, each.displayName]));
+  const tabs = ["all", ...FILTERS].map((name): [string, string] => [
+    capitalised(name),
+    hrefWith({ status: name === "all" ? null : name, cursor: null }),
+  ]);
+  return (
+    <>
+      <Heading title="Flows">
+        <form action={(form) => go(["flows", `${form.get("id")}`.trim()])}>
+          <input name="id" type="search" required placeholder="Go to a flow by id" aria-label="Go to a flow by id" />
+        </form>
+        <select
+          aria-label="Definition"
+          value={definition ?? ""}
+          onChange={(event) => change({ definition: event.target.value, cursor: null })}
+        >
+          <option value="">All definitions</option>
+          {[...names].map(([id, name]) => (
+            <option key={id} value={id}>
+              {name}
+            </option>
+          ))}
+        </select>
+        <a className="button primary" href={href(["start"], { definition })}>
+          Start a flow
+        </a>
+      </Heading>
+      <Tabs tabs={tabs} current={status ?? "all"} />
+      <ManyFlows flows={selection.chosen} onDone={selection.clear} />
+      <Loaded query={flows}>
+        {({ items, nextCursor }) => (
+          <>
+            {items.length ? (
+              <table className="flows">
+                <thead>
+                  <tr>
+                    <th className="tick">{selection.allBox}</th>
+                    <th>Flow</th>
+                    <th>Status</th>
+                    <th className="roomy">Phase</th>
+                    <th className="roomy">Started</th>
+                  </tr>
+                </thead>
+                <tbody>
+                  {items.map((flow) => (
+                    <tr key={flow.flowId}>
+                      <td className="tick">{selection.boxFor(flow, flow.flowId)}</td>
+                      <Cells flow={flow} name={names.get(flow.definitionId) ?? flow.definitionId} />
+                    </tr>
+                  ))}
+                </tbody>
+              </table>
+            ) : (
+              <Empty title={status ? `No flow is ${status}` : "No flows yet"}>
+                {!status && "A flow appears here the moment it starts, wherever it was started from."}
+              </Empty>
+            )}
+            <div className="row end">
+              {cursor && <a href={hrefWith({ cursor: null })}>← Newest</a>}
+              {nextCursor && <a href={hrefWith({ cursor: nextCursor })}>Older →</a>}
+            </div>
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+const Cells = ({ flow, name }: { flow: FlowSummary; name: string }) => (
+  <>
+    <td>
+      <a className="named" href={href(["flows", flow.flowId])}>
+        <strong>{name}</strong> <code>{flow.flowId}</code>
+      </a>
+      {flow.stuck && <div className="ink wait">{flow.stuck}</div>}
+    </td>
+    <td>
+      <Status status={flow.stuck && flow.status === "running" ? "stuck" : flow.status} />
+    </td>
+    <td className="roomy nowrap">{flow.status !== "completed" && flow.currentPhase}</td>
+    <td className="roomy muted nowrap">
+      <Time at={flow.createdAt} />
+    </td>
+  </>
+);

@@ -1,0 +1,63 @@
+import { useServices, useSkills } from "../api/queries";
+import { Heading } from "../components/ui/Heading";
+import { Empty, Loaded } from "../components/ui/Loaded";
+import { Some } from "../components/ui/Some";
+import { Status } from "../components/ui/Status";
+import { counted, joined } from "../format";
+import { href } from "../router";
+
+export function Services() {
+  const skills = useSkills().data?.items ?? [];
+  return (
+    <>
+      <Heading title="Services" />
+      <Loaded query={useServices()}>
+        {({ items }) =>
+          items.length ? (
+            items.map((service) => (
+              <section key={service.name} className="card stack" aria-label={service.name}>
+                <div className="row">
+                  <h2>{service.name}</h2>
+                  <Status status={service.status} />
+                  {service.waiting > 0 && (
+                    <a href={href(["flows"], { status: "stuck" })}>{counted(service.waiting, "execution")} waiting</a>
+                  )}
+                </div>
+                {service.endpoints.map((endpoint) => (
+                  <div key={endpoint.url} className="well stack tight">
+                    <div className="row">
+                      <code>{endpoint.url}</code>
+                      <Status status={endpoint.status} />
+                      <span className="muted">{endpoint.inFlight} in flight</span>
+                    </div>
+                    {endpoint.lastError && <span className="ink bad">{endpoint.lastError}</span>}
+                    {endpoint.skills && <span className="muted">{joined(...endpoint.skills)}</span>}
+                  </div>
+                ))}
+              </section>
+            ))
+          ) : (
+            <Empty title="No services">
+              Add one with <code>phaseline serve --service NAME=URL</code>.
+            </Empty>
+          )
+        }
+      </Loaded>
+      {skills.length > 0 && (
+        <section className="card stack">
+          <h2>Skills in the server itself</h2>
+          <div className="pairs">
+            <Some of={skills} first={100}>
+              {(skill) => (
+                <div key={skill.skillId}>
+                  <code>{skill.skillId}</code>
+                  <span className="muted">{skill.description.split("\n")[0]}</span>
+                </div>
+              )}
+            </Some>
+          </div>
+        </section>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,121 @@
+import { useState } from "react";
+import { useAction } from "../api/actions";
+import { filePath, post, send } from "../api/client";
+import { useDefinition, useDefinitions, useFiles, useFlow, useFlows } from "../api/queries";
+import type { Definition, Flow } from "../api/types";
+import { Heading } from "../components/ui/Heading";
+import { Empty, Loaded, Problem } from "../components/ui/Loaded";
+import { type Entry, ValueInput } from "../components/ui/ValueInput";
+import { size } from "../format";
+import { change, go, href, numberIn, usePlace } from "../router";
+
+export function Start() {
+  const { params } = usePlace();
+  const definitions = useDefinitions();
+  const id = params.definition ?? definitions.data?.items[0]?.definitionId;
+  const definition = useDefinition(id, numberIn(params.version));
+  const earlier = useFlow(params.from);
+  const recent = useFlows({ definitionId: id, limit: 20 }).data?.items ?? [];
+  const form = (stored: Definition, from?: Flow) => (
+    <Form key={`${stored.digest} ${from?.flowId}`} definition={stored} earlier={from} />
+  );
+  return (
+    <div className="narrow stack">
+      <Heading title="Start a flow" above={<a href={href(["flows"])}>Flows</a>} />
+      <Loaded query={definitions}>
+        {({ items }) =>
+          items.length ? (
+            <div className="card stack">
+              <div className="columns">
+                <label>
+                  Definition
+                  <select
+                    value={id}
+                    onChange={(event) => change({ definition: event.target.value, from: null, version: null })}
+                  >
+                    {items.map((each) => (
+                      <option key={each.definitionId} value={each.definitionId}>
+                        {each.displayName}
+                      </option>
+                    ))}
+                  </select>
+                </label>
+                <label>
+                  Fill in from
+                  <select value={params.from ?? ""} onChange={(event) => change({ from: event.target.value })}>
+                    <option value="">Nothing</option>
+                    {[...new Set([params.from, ...recent.map((flow) => flow.flowId)])].filter(Boolean).map((flowId) => (
+                      <option key={flowId}>{flowId}</option>
+                    ))}
+                  </select>
+                </label>
+              </div>
+              <Loaded query={definition}>
+                {(stored) =>
+                  params.from ? <Loaded query={earlier}>{(from) => form(stored, from)}</Loaded> : form(stored)
+                }
+              </Loaded>
+            </div>
+          ) : (
+            <Empty title="There is no definition to start">
+              Submit one with <code>phaseline submit FILE</code>.
+            </Empty>
+          )
+        }
+      </Loaded>
+    </div>
+  );
+}
+
+function Form({ definition, earlier }: { definition: Definition; earlier?: Flow }) {
+  const [entry, setEntry] = useState<Entry>({ value: earlier?.input ?? {} });
+  const [uploads, setUploads] = useState<File[]>([]);
+  const [dropped, setDropped] = useState<string[]>([]);
+  const inherited = useFiles(earlier?.flowId, { under: "/inputs" });
+  const nameOf = (path: string) => path.slice("/inputs/".length);
+  const kept = (inherited.data?.items ?? []).filter(
+    ({ path }) => !dropped.includes(path) && !uploads.some((each) => each.name === nameOf(path)),
+  );
+  const start = useAction(async () => {
+    const form = new FormData();
+    form.set("definitionId", definition.definitionId);
+    form.set("version", `${definition.version}`);
+    form.set("input", JSON.stringify(entry.value ?? {}));
+    for (const { path } of kept)
+      form.append("file", await (await send(filePath(`${earlier?.flowId}`, path))).blob(), nameOf(path));
+    for (const file of uploads) form.append("file", file);
+    go(["flows", (await post<Flow>(["flows"], form)).flowId]);
+  });
+  const { description, inputSchema } = definition.definition;
+  return (
+    <form
+      className="stack"
+      onSubmit={(event) => {
+        event.preventDefault();
+        start.mutate(null);
+      }}
+    >
+      {typeof description === "string" && <p className="muted text">{description}</p>}
+      <ValueInput label="Input" schema={inputSchema} entry={entry} onChange={setEntry} />
+      <label>
+        Files for /inputs/
+        <input type="file" multiple onChange={(event) => setUploads([...(event.target.files ?? [])])} />
+      </label>
+      {kept.map((file) => (
+        <div key={file.path} className="row">
+          <code>{file.path}</code>
+          <span className="muted">{size(file.size)}, from the earlier flow</span>
+          <button type="button" className="link" onClick={() => setDropped([...dropped, file.path])}>
+            Leave out
+          </button>
+        </div>
+      ))}
+      <Problem error={start.error} />
+      <div className="row end">
+        <button type="submit" className="primary" disabled={!!entry.fault || start.isPending || inherited.isLoading}>
+          Start
+        </button>
+      </div>
+    </form>
+  );
+}
