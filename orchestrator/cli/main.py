@@ -8,6 +8,7 @@ import typer
 from phaseline.orchestrator.cli.commands import (
     authoring,
     chatting,
+    converting,
     inspecting,
     rewinding,
     running,
@@ -26,6 +27,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         running.serve,
         running.executor,
         authoring.schema,
+        *converting.COMMANDS,
     ],
     "Start and steer flows on a server": [
         steering.submit,

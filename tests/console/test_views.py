@@ -46,7 +46,7 @@ async def test_html_is_shown_as_text_and_no_file_is_active(rig, page, visit):
     for view in [*views, f"inbox/{request.request_id}", "definitions", "definitions/test"]:
         url = await visit(view)
         await expect(
-            page.get_by_text(HTML).filter(visible=True).nth(view.startswith(("flows/", "definitions/")))
+            page.get_by_text(HTML).filter(visible=True).nth(int(view.startswith(("flows/", "definitions/"))))
         ).to_be_visible()
         await expect(page.locator(".loading")).to_have_count(0)
         assert await page.locator("main img, main b").count() == 0, view

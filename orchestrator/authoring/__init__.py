@@ -1,0 +1,1 @@
+"""Making definitions and tool sets from sentences, BPMN diagrams and OpenAPI files."""

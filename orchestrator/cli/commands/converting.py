@@ -1,0 +1,5 @@
+"""`phaseline import` and `phaseline export`."""
+
+from collections.abc import Callable
+
+COMMANDS: list[Callable[..., None]] = []
