@@ -11,6 +11,7 @@ from phaseline.bridge.names import TOOL_NAME
 from phaseline.bridge.values import Json, digest_of
 from phaseline.orchestrator.core.bodies import Body
 from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound, TooLarge
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.core.flow.scope import phase_status
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.plan import Plan
@@ -66,7 +67,7 @@ _OWN: dict[str, type[Body]] = {
 
 
 class FlowTools:
-    def __init__(self, engine: Engine, caller: str | None) -> None:
+    def __init__(self, engine: Engine, caller: Person | None) -> None:
         self._engine = engine
         self._caller = caller
 

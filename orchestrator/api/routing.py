@@ -12,12 +12,13 @@ from pydantic import BaseModel
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.runtime.engine import Engine
 
 Q = TypeVar("Q", bound=Query)
 
 ENGINE = web.AppKey("engine", Engine)
-CALLER = web.RequestKey("caller", str)
+CALLER = web.RequestKey("caller", Person)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Call(Generic[Q]):
         return self.request.app[ENGINE]
 
     @property
-    def caller(self) -> str | None:
+    def caller(self) -> Person | None:
         return self.request.get(CALLER)
 
     def __getitem__(self, name: str) -> str:

@@ -14,6 +14,7 @@ from phaseline.orchestrator.api.problems import as_problems
 from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
 from phaseline.orchestrator.api.routing import CALLER, ENGINE, reply
 from phaseline.orchestrator.core.errors import Invalid, Unauthorized, Unavailable
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.runtime.engine import Engine
 
 _SHUTDOWN_S = 5
@@ -80,7 +81,7 @@ def _requiring(token: str, public: Collection[object]) -> Middleware:
         if request.match_info.route not in public:
             if not shows(request, token):
                 raise Unauthorized("expected the header `Authorization: Bearer` with the server's PHASELINE_TOKEN")
-            request[CALLER] = "admin"
+            request[CALLER] = Person("admin")
         return await handler(request)
 
     return require_token

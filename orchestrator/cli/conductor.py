@@ -11,7 +11,7 @@ from phaseline.orchestrator.cli.prompts import Prompts
 from phaseline.orchestrator.cli.questions import Questions
 from phaseline.orchestrator.client.flow import Flow
 from phaseline.orchestrator.client.session import Session
-from phaseline.orchestrator.core.errors import Conflict, Invalid
+from phaseline.orchestrator.core.errors import Conflict, Forbidden, Invalid
 from phaseline.orchestrator.core.resources import FlowState, Request
 
 Result = TypeVar("Result")
@@ -77,7 +77,7 @@ class Conductor:
             if request.expires_at and request.expires_at <= datetime.now(UTC):
                 await self._closing(request, state.seq)  # It ran out while no engine was open, and its timer is due.
                 return True
-            if self._yes and request.kind == "confirm":
+            if self._yes and request.kind == "confirm" and not (request.assignees or request.approvals > 1):
                 with suppress(Conflict):  # It has just expired or been withdrawn.
                     await self._flow.respond("approve", request=request)
                 await self._hearing(request)
@@ -113,12 +113,13 @@ class Conductor:
         prompts.present(request)
         while answer := await _first(prompts.answer(request), self._closing(request, seq)):
             try:
-                await self._flow.respond(request=request, **answer)
-            except (Invalid, Conflict) as refusal:
+                receipt = await self._flow.respond(request=request, **answer)
+            except (Invalid, Conflict, Forbidden) as refusal:
                 questions.refuse(refusal)
             else:
                 questions.screen.line()
-                await self._hearing(request)
+                if receipt.status != "open":
+                    await self._hearing(request)
                 return
         expired = request.expires_at and request.expires_at <= datetime.now(UTC)
         questions.refuse("The request has expired." if expired else "The request was withdrawn.")

@@ -210,7 +210,7 @@ class Progress:
                 delay = _between(event.time, datetime.fromisoformat(event.data["retryAt"]))
                 self._line("again", name, (f" attempt {event.attempt} failed, retrying in {delay}", "yellow"), cause)
                 self._traceback(event.error)
-            case "waiting" if event.message and (kind == "WAIT" or event.message == STARVED):
+            case "waiting" if event.message and (kind in ("WAIT", "HUMAN") or event.message == STARVED):
                 self._line("other", name, (f" is {event.message}", "yellow"))
             case "waiting" if event.request and event.request.flow_id != event.flow_id:
                 self._line("waits", name, (f" waits for a person, in flow {event.request.flow_id}", "dim"))

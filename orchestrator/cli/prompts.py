@@ -35,6 +35,12 @@ class Prompts:
             self._screen.line(("To read a file first, type its path.", "dim"), indent=2)
 
     async def answer(self, request: Request) -> Answer:
+        if not (request.assignees or request.approvals > 1):
+            return await self._decision(request)
+        by = await self._questions.text("Who answers?") or None
+        return await self._decision(request) | {"by": by}
+
+    async def _decision(self, request: Request) -> Answer:
         if request.kind == "escalation":
             return await self._escalation(request)
         if request.kind == "choice":

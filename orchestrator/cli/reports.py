@@ -98,6 +98,10 @@ def show_request(screen: Screen, request: Request, *, indent: int = 0) -> None:
         show_value(screen, data, indent=indent)
         screen.line()
     screen.line((request.prompt, "bold"), indent=indent, hang=0)
+    if request.assignees or request.approvals > 1:
+        so_far = f"; approved by {', '.join(request.approved_by)}" * bool(request.approved_by)
+        needs = f", {request.approvals} approvals{so_far}" * (request.approvals > 1)
+        screen.line((f"For {', '.join(request.assignees or ['anyone'])}{needs}", "dim"), indent=indent)
     if request.expires_at:
         screen.line((f"Open until {local_time(request.expires_at)}", "dim"), indent=indent)
 

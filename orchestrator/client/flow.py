@@ -96,6 +96,7 @@ class Flow:
         reuse: bool | None = None,
         redo: Sequence[str] | None = None,
         files: Mapping[str, str] | None = None,
+        by: str | None = None,
     ) -> Receipt:
         """Answer a request, given as itself or by id. It may be left out if only one is open."""
         if request is None:
@@ -104,7 +105,14 @@ class Flow:
                 raise Conflict(f"expected flow {self.id} to have one open request, but it has {len(waiting)}")
             request = waiting[0]
         body = given(
-            decision=decision, value=value, comment=comment, rollbackTo=rollback_to, reuse=reuse, redo=redo, files=files
+            decision=decision,
+            value=value,
+            comment=comment,
+            rollbackTo=rollback_to,
+            reuse=reuse,
+            redo=redo,
+            files=files,
+            by=by,
         )
         request_id = request if isinstance(request, str) else request.request_id
         return as_model(Receipt, await self._backend.respond(request_id, body))

@@ -109,10 +109,18 @@ class Session(ABC):
         reuse: bool | None = None,
         redo: Sequence[str] | None = None,
         files: Mapping[str, str] | None = None,
+        by: str | None = None,
     ) -> Receipt:
         """Answer any flow's request."""
         body = given(
-            decision=decision, value=value, comment=comment, rollbackTo=rollback_to, reuse=reuse, redo=redo, files=files
+            decision=decision,
+            value=value,
+            comment=comment,
+            rollbackTo=rollback_to,
+            reuse=reuse,
+            redo=redo,
+            files=files,
+            by=by,
         )
         return as_model(Receipt, await self._backend.respond(request_id, body))
 

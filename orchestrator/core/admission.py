@@ -9,7 +9,7 @@ from phaseline.bridge.outcomes import AGENT_SKILL, Brief
 from phaseline.orchestrator.core.flow.agents import brief_for
 from phaseline.orchestrator.core.flow.budgets import amounts
 from phaseline.orchestrator.core.flow.records import Briefing
-from phaseline.orchestrator.core.plan import Activity, Agent, Human, Plan, Task
+from phaseline.orchestrator.core.plan import Activity, Agent, Plan, Task
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,6 @@ def _agent_obstacles(activity: Activity, abilities: Abilities, limited: list[str
 
 def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[str]:
     work, policy = activity.work, activity.policy
-    needs = {
-        "assignees": isinstance(work, Human) and work.assignees is not None,
-        "approvals": isinstance(work, Human) and work.approvals > 1,
-    }
-    yield from (_not_built(feature) for feature, needed in needs.items() if needed)
     local_skills = [each for each in [policy.fallback_skill_id] if each and each != AGENT_SKILL]
     if isinstance(work, Task) and policy.executor == "local":
         local_skills.append(work.skill_id)
@@ -68,7 +63,3 @@ def _activity_obstacles(activity: Activity, abilities: Abilities) -> Iterator[st
         yield "executorType queue needs Kafka, and this engine runs in embedded mode"
     elif policy.executor == "queue" and (fault := name_fault(policy.service or "")):
         yield f"the queue's name {fault}"
-
-
-def _not_built(feature: str) -> str:
-    return f"{feature} is not supported yet"

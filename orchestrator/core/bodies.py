@@ -79,6 +79,9 @@ class AnswerBody(Body):
     reuse: bool = False
     redo: list[str] | None = None
     files: dict[str, str] | None = Field(None, description="Texts by path, with the decision `complete`")
+    by: str | None = Field(
+        None, min_length=1, max_length=256, description="Who answers, on a server with no authentication"
+    )
 
 
 class AddressedAnswerBody(AnswerBody):

@@ -15,6 +15,7 @@ from phaseline.bridge.outcomes import NO_USAGE, Usage
 from phaseline.bridge.values import Json, digest_of
 from phaseline.orchestrator.core.errors import Conflict, NotFound
 from phaseline.orchestrator.core.flow.events import FlowPurged
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.core.streams import Record, Summary
 
 Message: TypeAlias = dict[str, Json]
@@ -42,7 +43,7 @@ class Intent(Record, frozen=True):
     in_words: bool = False
     """Its answer was a user's plain text, so a refusal is a reply and no error."""
     notice: str | None = None
-    by: str | None = None
+    by: Person | None = None
 
 
 class Outcome(Record, frozen=True):

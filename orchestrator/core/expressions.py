@@ -80,6 +80,17 @@ def render_text(template: str, scope: Mapping[str, Json]) -> str:
     )
 
 
+def render_texts(templates: list[str] | str, scope: Mapping[str, Json], what: str) -> list[str]:
+    """Each template gives a text, or a list of them."""
+    texts: list[Json] = []
+    for template in [templates] if isinstance(templates, str) else templates:
+        value = render(template, scope)
+        texts += value if isinstance(value, list) else [value]
+        if not all(isinstance(each, str) for each in texts):
+            raise ExpressionError(f"expected the {what} {template} to give a text or a list of texts")
+    return texts
+
+
 def names_in(source: str) -> list[str]:
     return _compiled(source)[1]
 

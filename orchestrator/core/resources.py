@@ -43,6 +43,9 @@ class Request(Resource):
     service: str | None = Field(description="On an escalation, the service whose work it is about")
     prompt: str
     decisions: list[str]
+    assignees: list[str] | None = Field(description="The names and groups that may answer; null for anyone")
+    approvals: int = Field(description="How many different people must approve")
+    approved_by: list[str] = Field(description="Those who have so far")
     value_schema: Any = Field(alias="schema", description="The JSON Schema of the answer's value")
     data: Any = Field(description="What the person judges")
     status: RequestStatus

@@ -93,7 +93,8 @@ CREATE TABLE requests (
     status TEXT NOT NULL,
     created_ms INTEGER NOT NULL,
     position INTEGER NOT NULL,
-    service TEXT
+    service TEXT,
+    approved_by TEXT NOT NULL DEFAULT '[]'
 ) WITHOUT ROWID;
 CREATE INDEX requests_by_status ON requests (status, created_ms, id);
 CREATE INDEX requests_by_stream ON requests (stream);

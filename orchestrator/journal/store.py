@@ -78,10 +78,13 @@ class RequestRow(NamedTuple):
     status: str
     created_ms: int
     position: int
+    approved_by: str
+    """A JSON list."""
 
 
 _FLOWS = "SELECT flows.id, definition_id, version, created_ms, status, phase_id, stuck FROM flows"
-_REQUESTS = "SELECT requests.id, streams.id, status, created_ms, position FROM requests JOIN streams ON stream = key"
+_REQUESTS = """SELECT requests.id, streams.id, status, created_ms, position, approved_by
+               FROM requests JOIN streams ON stream = key"""
 
 
 class Store:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from phaseline.orchestrator.core.catalog import DefinitionSubmitted
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.events import (
+    ApprovalGiven,
     FlowPlanned,
     FlowPurged,
     PhaseRolledBack,
@@ -138,9 +139,12 @@ class Writer:
                 )
             elif type(event) is RequestOpened:
                 execute(
-                    f"INSERT INTO requests VALUES (?, {KEY}, 'open', ?, ?, ?)",
+                    f"INSERT INTO requests VALUES (?, {KEY}, 'open', ?, ?, ?, '[]')",
                     (event.question.request_id, stream_id, time_ms, position, event.question.service),
                 )
+            elif type(event) is ApprovalGiven:
+                sql = "UPDATE requests SET approved_by = json_insert(approved_by, '$[#]', ?) WHERE id = ?"
+                execute(sql, (event.by, event.request_id))
             elif type(event) is RequestClosed:
                 execute("UPDATE requests SET status = ? WHERE id = ?", (event.status, event.request_id))
             elif type(event) is DefinitionSubmitted:

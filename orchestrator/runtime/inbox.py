@@ -1,14 +1,15 @@
 """Listing and answering the requests of all flows."""
 
 import asyncio
+import json
 from functools import cache
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
-from phaseline.orchestrator.core.errors import NotFound, PhaselineError
+from phaseline.orchestrator.core.errors import Forbidden, NotFound, PhaselineError
 from phaseline.orchestrator.core.flow.commands import Respond
 from phaseline.orchestrator.core.flow.events import RequestOpened
-from phaseline.orchestrator.core.flow.records import Answer
+from phaseline.orchestrator.core.flow.records import Answer, Person
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.views import receipt_view, request_view
 from phaseline.orchestrator.journal.store import RequestRow, Store
@@ -38,10 +39,10 @@ class Inbox:
         row = self._find(request_id)
         return _view(row, self._opened_at(row.position))
 
-    async def respond(self, request_id: str, body: object, by: str | None) -> dict[str, Json]:
+    async def respond(self, request_id: str, body: object, by: Person | None) -> dict[str, Json]:
         return await self._respond(request_id, bodies.AnswerBody.parse(self._intake.body(body), "the answer"), by)
 
-    async def respond_to_many(self, body: object, by: str | None) -> dict[str, Json]:
+    async def respond_to_many(self, body: object, by: Person | None) -> dict[str, Json]:
         """Each answer's receipt or refusal. One that is refused stops no other."""
 
         async def outcome(answer: bodies.AddressedAnswerBody) -> dict[str, Json]:
@@ -62,12 +63,16 @@ class Inbox:
             outcomes += await asyncio.gather(*map(outcome, answers[start : start + _ANSWERS_AT_ONCE]))
         return {"items": outcomes, "nextCursor": None}
 
-    async def _respond(self, request_id: str, body: bodies.AnswerBody, by: str | None) -> dict[str, Json]:
-        flow_id = self._find(request_id).flow_id
+    async def _respond(self, request_id: str, body: bodies.AnswerBody, by: Person | None) -> dict[str, Json]:
+        """With no `by`, nobody has been authenticated, so the answer may say who gives it."""
+        if by and body.by not in (None, by.name):
+            raise Forbidden(f'"{by.name}" cannot answer as "{body.by}"')
+        by = by or (Person(body.by) if body.by else None)
+        flow_id, name = self._find(request_id).flow_id, by.name if by else None
         files = await self._intake.store_texts(body.files)
         answer = Answer(body.decision, body.value, body.comment, body.rollback_to, dict(files), body.reuse, body.redo)
         receipt = await self._streams.ask(
-            flow_id, Respond(request_id, answer, by), lambda flow, events: receipt_view(flow, request_id)
+            flow_id, Respond(request_id, answer, by), lambda flow, events: receipt_view(flow, request_id, name)
         )
         await self._couriers.tell_ancestors(flow_id)
         return receipt
@@ -84,4 +89,12 @@ class Inbox:
 
 def _view(row: RequestRow, opened: dict[str, RequestOpened]) -> dict[str, Json]:
     event = opened[row.id]
-    return request_view(row.flow_id, event.phase_id, event.activity_id, event.question, row.created_ms, row.status)
+    return request_view(
+        row.flow_id,
+        event.phase_id,
+        event.activity_id,
+        event.question,
+        row.created_ms,
+        row.status,
+        json.loads(row.approved_by),
+    )

@@ -15,26 +15,35 @@ if TYPE_CHECKING:
     from phaseline.orchestrator.client.flow import Flow
     from phaseline.orchestrator.client.http import Client
     from phaseline.orchestrator.core.definition.models import Definition
-    from phaseline.orchestrator.core.errors import Conflict, FlowFailed, Invalid, NotFound, PhaselineError, Unavailable
+    from phaseline.orchestrator.core.errors import (
+        Conflict,
+        FlowFailed,
+        Forbidden,
+        Invalid,
+        NotFound,
+        PhaselineError,
+        Unavailable,
+    )
     from phaseline.orchestrator.core.resources import Event, FlowState, Request
 
 __all__ = [
     "Agent",
     "Client",
-    "Conversation",
-    "Reply",
     "Conflict",
     "Context",
+    "Conversation",
     "Definition",
     "Event",
     "Flow",
     "FlowFailed",
     "FlowState",
+    "Forbidden",
     "Invalid",
     "NonRetryable",
     "NotFound",
     "Orchestrator",
     "PhaselineError",
+    "Reply",
     "Request",
     "Retry",
     "Unavailable",
@@ -53,7 +62,15 @@ _HOMES = {
     "orchestrator.client.flow": ("Flow",),
     "orchestrator.client.http": ("Client",),
     "orchestrator.core.definition.models": ("Definition",),
-    "orchestrator.core.errors": ("Conflict", "FlowFailed", "Invalid", "NotFound", "PhaselineError", "Unavailable"),
+    "orchestrator.core.errors": (
+        "Conflict",
+        "FlowFailed",
+        "Forbidden",
+        "Invalid",
+        "NotFound",
+        "PhaselineError",
+        "Unavailable",
+    ),
     "orchestrator.core.resources": ("Event", "FlowState", "Request"),
 }
 

@@ -204,12 +204,11 @@ async def test_what_cannot_run_is_refused_at_the_start_all_at_once(rig):
             inputSchema={"type": "object", "required": ["n"]},
         )
     messages = [fault.message for fault in refusal.value.errors]
-    assert messages[:3] == [
+    assert messages[:2] == [
         'no skill "analyze" is loaded; did you mean "analyse"?',
         f"no model is set; {HOW_TO_SET_A_MODEL}",
-        "assignees is not supported yet",
     ]
-    assert refusal.value.errors[3].path.startswith("input")
+    assert refusal.value.errors[2].path.startswith("input")
     assert [each async for each in rig.session.flows()] == []
 
 

@@ -79,6 +79,7 @@ def respond(
     ] = None,
     comment: Annotated[str | None, Option(metavar="TEXT", help="On a rejection, the feedback for the redo.")] = None,
     rollback_to: Annotated[str | None, Option(metavar="PHASE", help="Where a rejection goes back to.")] = None,
+    by: Annotated[str | None, Option(metavar="NAME", help="Who answers, on a server with no authentication.")] = None,
     reuse: Reuse = False,
     redo: Redo = None,
     url: Url = None,
@@ -87,9 +88,9 @@ def respond(
     """Answer a request, or all the escalations of a service."""
     if len(words) != (2 if service is None else 1):
         raise WrongUsage("expected either REQUEST DECISION, or --service NAME DECISION")
-    if service is not None and (files or rollback_to or reuse or redo):
+    if service is not None and (files or rollback_to or reuse or redo or by):
         raise WrongUsage(
-            "--file, --rollback-to, --reuse and --redo are for one request, so they do not go with --service"
+            "--file, --by, --rollback-to, --reuse and --redo are for one request, so they do not go with --service"
         )
     parsed, texts = None if value is None else parse_json(value, "--value"), read_texts(files, "--file")
     if service is not None:
@@ -109,6 +110,7 @@ def respond(
             reuse=reuse or None,
             redo=redo or None,
             files=texts or None,
+            by=by,
         ),
     )
     if as_json:

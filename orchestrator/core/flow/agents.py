@@ -5,8 +5,7 @@ person only if such a tool was begun and not finished. Any other execution at it
 """
 
 from phaseline.bridge.outcomes import AGENT_SKILL, Brief
-from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.expressions import ExpressionError, render, render_text
+from phaseline.orchestrator.core.expressions import ExpressionError, render_text, render_texts
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Execution
@@ -21,7 +20,9 @@ def brief(flow: Flow, execution: Execution, agent: Agent, tools_digest: str) -> 
     scope = Scope(flow, execution.snapshot_seq, execution)
     try:
         system_prompt, prompt = (each and render_text(each, scope) for each in (agent.system_prompt, agent.prompt))
-        briefing = Briefing(system_prompt, prompt, _attachments(agent, scope), tools_digest)
+        briefing = Briefing(
+            system_prompt, prompt, render_texts(agent.attachments or [], scope, "attachments"), tools_digest
+        )
     except ExpressionError as error:
         return fail(flow, execution, str(error))
     return [events.AgentBriefed(briefing, **step(flow, execution))]
@@ -52,14 +53,3 @@ def may_repeat_a_tool(activity: Activity, execution: Execution) -> bool:
     """Given that a `ONCE` tool has been begun at its place."""
     goes_on = execution.attempt > 0 and skill_of(activity, fell_back=execution.fell_back) == AGENT_SKILL
     return not goes_on or bool(execution.in_doubt)
-
-
-def _attachments(agent: Agent, scope: Scope) -> list[str]:
-    templates = [agent.attachments] if isinstance(agent.attachments, str) else agent.attachments or []
-    paths: list[Json] = []
-    for template in templates:
-        value = render(template, scope)
-        paths += value if isinstance(value, list) else [value]
-        if not all(isinstance(each, str) for each in paths):
-            raise ExpressionError(f"expected the attachments {template} to give a path or a list of paths")
-    return paths

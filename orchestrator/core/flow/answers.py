@@ -5,14 +5,15 @@ from msgspec.structs import replace
 from phaseline.bridge.faults import Fault, did_you_mean
 from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import digest_of
-from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
+from phaseline.orchestrator.core.errors import Conflict, Forbidden, Invalid, NotFound
 from phaseline.orchestrator.core.flow import commands, events, rollback, spending
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Request
 from phaseline.orchestrator.core.flow.people import detour_of
-from phaseline.orchestrator.core.flow.records import Answer
+from phaseline.orchestrator.core.flow.records import Answer, Person, Question
 from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.core.flow.steps import step
 from phaseline.orchestrator.core.plan import Human
 from phaseline.vfs import paths
 from phaseline.vfs.manifest import Changes
@@ -25,7 +26,10 @@ def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
     answer = replace(
         command.answer, decision=command.answer.decision.lower(), files=_placed(request, command.answer.files)
     )
-    if request.answer and digest_of(request.answer) == digest_of(answer):
+    name = command.by.name if command.by else None
+    _expect_entitled(request.question, command.by)
+    _, own = request.approvals.get(name or "", (0, None))
+    if any(each and digest_of(each) == digest_of(answer) for each in (request.answer, own)):
         return []
     if request.status != "open":
         found = f'was answered with "{request.answer.decision}"' if request.answer else f"is {request.status}"
@@ -34,8 +38,30 @@ def respond(flow: Flow, command: commands.Respond, now_ms: int) -> list[Event]:
         raise Invalid("the answer is invalid", faults)
     if _has_way_back(answer) and isinstance(work := _work(flow, request), Human):
         rollback.check(flow, detour_of(work, answer), "rollbackTo")
-    closed = events.RequestClosed(command.request_id, "answered", answer, command.by)
+    if answer.decision == "approve" and request.question.approvals > 1:
+        _expect_agreement(request, answer, name or "")
+        if missing := request.question.approvals - len(request.approvals) - 1:
+            at = step(flow, flow.visit.executions[request.key or ""])
+            return [events.ApprovalGiven(command.request_id, answer, name or "", missing, **at)]
+    closed = events.RequestClosed(command.request_id, "answered", answer, name)
     return [closed, spending.after_answer(flow, answer)] if request.question.kind == "budget" else [closed]
+
+
+def _expect_entitled(question: Question, person: Person | None) -> None:
+    assignees = question.assignees
+    if person is None and (assignees or question.approvals > 1):
+        wanted = f"is for {', '.join(assignees)}" if assignees else f"needs {question.approvals} different people"
+        raise Forbidden(f'request {question.request_id} {wanted}; answer with a token, or without one, say who is "by"')
+    if person and assignees and {person.name, *person.groups}.isdisjoint(assignees):
+        raise Forbidden(f'request {question.request_id} is for {", ".join(assignees)}, not for "{person.name}"')
+
+
+def _expect_agreement(request: Request, answer: Answer, name: str) -> None:
+    if name in request.approvals:
+        raise Conflict(f'"{name}" has approved already, and the request needs other people')
+    for other, (_, given) in request.approvals.items():
+        if digest_of(given.value) != digest_of(answer.value):
+            raise Conflict(f'"{other}" has approved another value; give the same, or reject')
 
 
 def _placed(request: Request, files: Changes) -> Changes:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from phaseline.bridge.outcomes import Failure, Outcome, Step
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.flow.events import Event, FlowPlanned
-from phaseline.orchestrator.core.flow.records import Answer, Cause, Edits, Error, News, Order, Pin, Upgrade
+from phaseline.orchestrator.core.flow.records import Answer, Cause, Edits, Error, News, Order, Person, Pin, Upgrade
 from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.vfs.manifest import Changes
 
@@ -100,7 +100,7 @@ class Told(Command, frozen=True):
 class Respond(Command, frozen=True):
     request_id: str
     answer: Answer
-    by: str | None = None
+    by: Person | None = None
 
 
 class Report(Command, frozen=True):

@@ -380,6 +380,15 @@ class RequestOpened(Event, frozen=True, tag="request_opened"):
     attempt: int = 0
 
 
+class ApprovalGiven(StepEvent, frozen=True, tag="approval_given"):
+    """One of several that a request needs, and not the last."""
+
+    request_id: str
+    answer: Answer
+    by: str
+    missing: int
+
+
 class RequestClosed(Event, frozen=True, tag="request_closed"):
     request_id: str
     status: Literal["answered", "expired", "withdrawn"]
@@ -441,6 +450,7 @@ FlowEvent: TypeAlias = (
     | ChildAsked
     | RequestOpened
     | RequestClosed
+    | ApprovalGiven
     | AgentBriefed
     | ExecutionStarved
     | BudgetGranted

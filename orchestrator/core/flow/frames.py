@@ -21,6 +21,7 @@ _STEP_STATUSES: dict[type, str] = {
     events.WaitBegan: "waiting",
     events.ExecutionStarved: "waiting",
     events.ChildAsked: "waiting",
+    events.ApprovalGiven: "waiting",
     events.ExecutionReused: "reused",
     events.ExecutionCompleted: "completed",
     events.ExecutionFailed: "failed",
@@ -82,8 +83,8 @@ def _step_details(event: events.StepEvent) -> Frame:
     match event:
         case events.Said():
             return {"message": event.text}
-        case events.ExecutionParked() | events.WaitBegan() | events.ExecutionStarved():
-            return {"message": STARVED if isinstance(event, events.ExecutionStarved) else event.message}
+        case events.ExecutionParked() | events.WaitBegan() | events.ExecutionStarved() | events.ApprovalGiven():
+            return {"message": _waiting_for(event)}
         case events.ExecutionCompleted():
             files = sorted(path for path, file in event.files.items() if file)
             extras = {"usage": event.usage != NO_USAGE and event.usage.view(), "degraded": event.degraded}
@@ -101,6 +102,14 @@ def _step_details(event: events.StepEvent) -> Frame:
         case events.FellBack() | events.ExecutionFailed() | events.ExecutionSkipped() if event.error:
             return {"error": error_view(event.error)}
     return {}
+
+
+def _waiting_for(
+    event: events.ExecutionParked | events.WaitBegan | events.ExecutionStarved | events.ApprovalGiven,
+) -> str:
+    if isinstance(event, events.ApprovalGiven):
+        return f"approved by {event.by}, and waiting for {event.missing} more"
+    return STARVED if isinstance(event, events.ExecutionStarved) else event.message
 
 
 def _phase_frame(event: events.Event, requests: dict[str | None, Json]) -> Frame | None:

@@ -194,6 +194,8 @@ class Request(Struct, omit_defaults=True):
     answer: Answer | None = None
     by: str | None = None
     closed_seq: int = 0
+    approvals: dict[str, tuple[int, Answer]] = {}
+    """Those before the last, by name, each with its `seq`."""
 
 
 class Superseded(Struct, omit_defaults=True):

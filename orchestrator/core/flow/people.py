@@ -3,7 +3,7 @@
 from typing import Literal
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, render, render_text
+from phaseline.orchestrator.core.expressions import ExpressionError, evaluate, render, render_text, render_texts
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.events import Event
 from phaseline.orchestrator.core.flow.parts import Execution, Request
@@ -23,6 +23,9 @@ def ask(flow: Flow, execution: Execution, human: Human, phases: PhaseManager, no
     try:
         prompt = render_text(human.prompt, scope) if human.prompt else _default_prompt(flow, execution)
         schema = {"enum": _choices(human, scope)} if human.mode == "CHOICE" else human.schema
+        assignees = None if human.assignees is None else render_texts(human.assignees, scope, "assignees")
+        if assignees == []:
+            raise ExpressionError(f"the assignees {human.assignees} name nobody")
     except ExpressionError as error:
         return fail(flow, execution, str(error))
     question = Question(
@@ -33,6 +36,8 @@ def ask(flow: Flow, execution: Execution, human: Human, phases: PhaseManager, no
         schema,
         _to_judge(flow, execution),
         None if human.timeout_ms is None else now_ms + human.timeout_ms,
+        assignees=assignees,
+        approvals=human.approvals,
     )
     return phases.on_activity_paused(events.RequestOpened(question, **step(flow, execution, next_attempt=True)))
 

@@ -75,6 +75,15 @@ class Question(Record, frozen=True):
     """Set on a skill's own question: how its next attempt finds the answer."""
     service: str | None = None
     """Set on an escalation of work that a service runs."""
+    assignees: list[str] | None = None
+    approvals: int = 1
+
+
+class Person(Record, frozen=True):
+    """Who answers. An assignee is a name or a group."""
+
+    name: str
+    groups: list[str] = []
 
 
 class Answer(Record, frozen=True):
@@ -198,5 +207,6 @@ class News(Record, frozen=True):
     @property
     def gist(self) -> str:
         """What of it the parent must not miss."""
-        details = [[each["requestId"] for each in self.requests], self.usage != NO_USAGE and self.usage, self.starved]
+        requests = [[each["requestId"], each["approvedBy"]] for each in self.requests]
+        details = [requests, self.usage != NO_USAGE and self.usage, self.starved]
         return f"{self.generation} {self.status} {digest_of(details)[-16:] if any(details) else ''}"

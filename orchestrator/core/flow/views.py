@@ -1,5 +1,6 @@
 """A flow as clients see it: plain JSON in the shapes of `resources`."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from phaseline.bridge.faults import Fault
@@ -126,11 +127,25 @@ def error_view(error: Error | None) -> Json:
 
 
 def _open_request_view(flow: Flow, request: Request) -> dict[str, Json]:
-    return request_view(flow.id, request.phase_id, request.activity_id, request.question, request.opened_ms)
+    return request_view(
+        flow.id,
+        request.phase_id,
+        request.activity_id,
+        request.question,
+        request.opened_ms,
+        "open",
+        list(request.approvals),
+    )
 
 
 def request_view(
-    flow_id: str, phase_id: str, activity_id: str | None, question: Question, opened_ms: int, status: str = "open"
+    flow_id: str,
+    phase_id: str,
+    activity_id: str | None,
+    question: Question,
+    opened_ms: int,
+    status: str = "open",
+    approved_by: Sequence[str] = (),
 ) -> dict[str, Json]:
     return {
         "requestId": question.request_id,
@@ -141,6 +156,9 @@ def request_view(
         "service": question.service,
         "prompt": question.prompt,
         "decisions": question.decisions,
+        "assignees": question.assignees,
+        "approvals": question.approvals,
+        "approvedBy": list(approved_by),
         "schema": question.schema,
         "data": question.data,
         "status": status,
@@ -149,8 +167,11 @@ def request_view(
     }
 
 
-def receipt_view(flow: Flow, request_id: str) -> dict[str, Json]:
+def receipt_view(flow: Flow, request_id: str, name: str | None) -> dict[str, Json]:
     request = flow.requests[request_id]
+    if name in request.approvals and name != request.by:
+        given = {"status": "open", "decision": "approve", "by": name, "seq": request.approvals[name][0]}
+        return {"requestId": request_id, "flowId": flow.id, **given}
     return {
         "requestId": request_id,
         "flowId": flow.id,

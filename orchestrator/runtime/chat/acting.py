@@ -7,6 +7,7 @@ from phaseline.bridge.schemas import schema_faults
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.conversations import Intent, Message, Position, tail
 from phaseline.orchestrator.core.errors import Conflict, Invalid, NotFound
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.runtime.chat.glances import Glance
 from phaseline.orchestrator.runtime.chat.words import answer_in
 from phaseline.orchestrator.runtime.definitions import Definitions
@@ -89,7 +90,7 @@ class Actor:
                     "this Idempotency-Key has been used with other messages, or its flow was purged"
                 ) from None
 
-    async def _answer(self, request_id: str, body: Json, by: str | None) -> tuple[str, Position]:
+    async def _answer(self, request_id: str, body: Json, by: Person | None) -> tuple[str, Position]:
         request = self._inbox.get(request_id)
         root = await self._root(request["flowId"])
         receipt = await self._inbox.respond(request_id, body, by)

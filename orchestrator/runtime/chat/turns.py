@@ -17,6 +17,7 @@ from phaseline.orchestrator.core import conversations as kind
 from phaseline.orchestrator.core.chat_bodies import ChatBody, ChatHeaders
 from phaseline.orchestrator.core.conversations import Conversation, Intent, Message, Outcome, Turn
 from phaseline.orchestrator.core.errors import Conflict, Forbidden, Invalid, NotFound, Purged
+from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.chat import words
 from phaseline.orchestrator.runtime.chat.acting import Acted, Actor
@@ -72,7 +73,7 @@ class Chats:
         self._actor = Actor(flows, inbox, definitions, subscriptions)
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def turn(self, body: ChatBody, headers: ChatHeaders, by: str | None) -> AsyncGenerator[Piece, None]:
+    async def turn(self, body: ChatBody, headers: ChatHeaders, by: Person | None) -> AsyncGenerator[Piece, None]:
         """`Opened`, the pieces of the reply's text, and `Closed`. Leaving early stops no flow."""
         self._definitions.find(body.model)
         messages = [each.plain() for each in body.messages]

@@ -86,6 +86,8 @@ def _from_object(value: dict[str, Json], request: Json) -> Json:
 
 def _question(request: Json, *, takes_words: bool) -> str:
     lines = [request["prompt"]]
+    if request["approvedBy"]:
+        lines.append(f"Approved so far by {', '.join(request['approvedBy'])}; it needs {request['approvals']}.")
     if request["kind"] == "tool_approval":
         arguments = as_text(request["data"]["arguments"])
         unshown = len(arguments) - _SHOWN_DATA_CHARS

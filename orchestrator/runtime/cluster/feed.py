@@ -103,6 +103,8 @@ class Feed:
             return await self._report(Token.parse(str(message["token"])), message)
         fields = {name: value for name, value in message.items() if name not in ("id", "worker")}
         if "requestId" in fields:
+            if "by" in fields:
+                raise BadMessage("a record cannot prove who it is by; answer a request with assignees over HTTP")
             await self._engine.journal.catch_up()
             return await self._engine.inbox.respond(str(fields.pop("requestId")), fields, None)
         # A record may be read twice, so a signal's key is required here.

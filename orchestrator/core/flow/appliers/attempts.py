@@ -172,6 +172,11 @@ def _request_opened(flow: Flow, event: events.RequestOpened) -> None:
 
 
 @applies
+def _approval_given(flow: Flow, event: events.ApprovalGiven) -> None:
+    flow.requests[event.request_id].approvals[event.by] = flow.seq, event.answer
+
+
+@applies
 def _request_closed(flow: Flow, event: events.RequestClosed) -> None:
     request = flow.requests[event.request_id]
     request.status, request.answer, request.by, request.closed_seq = event.status, event.answer, event.by, flow.seq
