@@ -7,6 +7,7 @@ from aiohttp import web
 
 from phaseline.orchestrator.api.routing import Call, Endpoint, reply
 from phaseline.orchestrator.api.uploads import read_form
+from phaseline.orchestrator.authoring import drafting
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.bodies import PageQuery, Query
 from phaseline.orchestrator.core.errors import Unavailable
@@ -37,6 +38,14 @@ async def get_definition(call: Call[bodies.VersionQuery]) -> web.Response:
 
 async def list_versions(call: Call[PageQuery]) -> web.Response:
     return reply(call.engine.definitions.versions(call["definitionId"], call.query.cursor, call.query.limit))
+
+
+async def draft_definition(call: Call[Query]) -> web.Response:
+    return reply(await drafting.draft(call.engine, await call.json()))
+
+
+async def check_definition(call: Call[Query]) -> web.Response:
+    return reply(await drafting.check(call.engine, await call.read("max_definition_bytes")))
 
 
 async def start_flow(call: Call[Query]) -> web.Response:

@@ -58,6 +58,11 @@ ROUTES = [
     Route("GET", "/v1/definitions/{definitionId}/versions", endpoints.list_versions, "listVersions",
           "List a definition's versions", Page[resources.DefinitionSummary], PageQuery),
 
+    Route("POST", "/v1/drafts", endpoints.draft_definition, "draftDefinition",
+          "Have a model write a definition; nothing is stored", resources.Draft, body=bodies.DraftBody),
+    Route("POST", "/v1/drafts/check", endpoints.check_definition, "checkDefinition",
+          "List a definition's faults, and what this server lacks to run it", resources.Verdict, body=Definition),
+
     Route("POST", "/v1/flows", endpoints.start_flow, "startFlow",
           "Start a flow", resources.FlowState,
           body=bodies.StartBody, statuses={201: "Started", 200: "The same request has started it before"}),

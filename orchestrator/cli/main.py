@@ -9,7 +9,9 @@ from phaseline.orchestrator.cli.commands import (
     authoring,
     chatting,
     converting,
+    drafting,
     inspecting,
+    maintaining,
     rewinding,
     running,
     steering,
@@ -21,6 +23,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [
         running.demo,
         authoring.init,
+        drafting.draft,
         authoring.validate,
         running.run,
         chatting.chat,
@@ -28,6 +31,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         running.executor,
         authoring.schema,
         *converting.COMMANDS,
+        *maintaining.COMMANDS,
     ],
     "Start and steer flows on a server": [
         steering.submit,

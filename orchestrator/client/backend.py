@@ -17,6 +17,8 @@ PAGE_ITEMS = 1000
 class Backend(Protocol):
     async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json: ...
 
+    async def draft(self, body: Json) -> Json: ...
+
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
         """The id of the flow."""
 

@@ -100,6 +100,11 @@ class EngineBackend:
     async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
         return (await (await self._current()).definitions.submit(source, name=name, default_id=default_id))[0]
 
+    async def draft(self, body: Json) -> Json:
+        from phaseline.orchestrator.authoring.drafting import draft
+
+        return await draft(await self._current(), body)
+
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
         uploads = [(name, await self._store(name, content)) for name, content in files]
         return (await (await self._current()).flows.start(body, uploads, lambda flow: flow.id))[0]

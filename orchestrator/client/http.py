@@ -28,6 +28,8 @@ _LONG_POLL_S = 30
 _SILENCE_S = 90
 """Longer than a long poll, and than the gap between a stream's keep-alives."""
 _RECONNECT_FOR_S = 60
+_WITHOUT_LIMIT = aiohttp.ClientTimeout(sock_connect=10)
+"""For what waits on a model, whose own timeout is the server's."""
 _BREAK = "\n\n"
 """Between the texts of a reply."""
 
@@ -71,6 +73,9 @@ class _HttpBackend:
     async def submit(self, source: bytes | Mapping[str, Any], name: str | None, default_id: str | None) -> Json:
         data = source if isinstance(source, bytes) else _encode(source)
         return await self._call("POST", ["definitions"], given(fileName=name, defaultId=default_id), data)
+
+    async def draft(self, body: Json) -> Json:
+        return await self._call("POST", ["drafts"], {}, _encode(body), timeout=_WITHOUT_LIMIT)
 
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
         if not files:
@@ -212,8 +217,9 @@ class _HttpBackend:
         query: dict[str, Json],
         data: object = None,
         headers: dict[str, str] | None = None,
+        timeout: aiohttp.ClientTimeout | None = None,
     ) -> Json:
-        async with await self._send(method, path, query, data, headers) as response:
+        async with await self._send(method, path, query, data, headers, timeout) as response:
             with self._reaching():
                 body = await response.read()
         try:
@@ -228,13 +234,16 @@ class _HttpBackend:
         query: dict[str, Json],
         data: object = None,
         headers: dict[str, str] | None = None,
+        timeout: aiohttp.ClientTimeout | None = None,
     ) -> aiohttp.ClientResponse:
         with self._reaching():
             url = URL(
                 "/".join([str(URL(self._url)).rstrip("/"), "v1", *(quote(each, safe="") for each in path)]),
                 encoded=True,
             )
-            response = await self._http.request(method, url.with_query(query), data=data, headers=headers)
+            response = await self._http.request(
+                method, url.with_query(query), data=data, headers=headers, timeout=timeout or self._http.timeout
+            )
             self._was_reached = True
             if response.ok:
                 return response

@@ -21,6 +21,7 @@ from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.resources import (
     AnswerOutcome,
     DefinitionVersion,
+    Draft,
     FlowSummary,
     Receipt,
     Request,
@@ -65,6 +66,10 @@ class Session(ABC):
         else:
             stored = await self._backend.submit(definition, None, None)
         return as_model(DefinitionVersion, stored)
+
+    async def draft(self, text: str, *, definition: Mapping[str, Any] | None = None, model: str | None = None) -> Draft:
+        """Have a model write a valid definition, or change the one given. Nothing is stored until you `submit` it."""
+        return as_model(Draft, await self._backend.draft(given(text=text, definition=definition, model=model)))
 
     async def start(
         self,

@@ -66,6 +66,12 @@ class StartBody(Body):
     flow_id: FlowId | None = Field(None, description="Makes the request safe to repeat")
 
 
+class DraftBody(Body):
+    text: str = Field(min_length=1, max_length=100_000, pattern=r"\S", description="What the flow should do")
+    definition: dict[str, Any] | None = Field(None, description="One to change, rather than starting afresh")
+    model: str | None = None
+
+
 class ToolTestBody(Body):
     tool: str
     arguments: dict[str, Any] = {}

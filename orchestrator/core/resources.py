@@ -391,6 +391,31 @@ class ProblemFault(Resource):
     line: int | None = None
 
 
+class Suggestion(Resource):
+    """What a draft gives one agent, and how sure the model is of it."""
+
+    activity_id: str
+    tool_sets: list[str]
+    system_prompt: str | None
+    input_key: str | None
+    output_key: str
+    confidence: float
+    reason: str
+    ways_to_get_tools: list[str] = Field(description="Empty if it has a tool set")
+
+
+class Draft(Resource):
+    definition: dict[str, Any]
+    suggestions: list[Suggestion]
+    obstacles: list[str] = Field(description="What this server lacks to run it")
+
+
+class Verdict(Resource):
+    faults: list[ProblemFault]
+    plan: Skeleton | None = Field(description="Null if it has faults")
+    obstacles: list[str] = Field(description="What this server lacks to run it")
+
+
 class Problem(Resource):
     """RFC 9457 problem details."""
 

@@ -7,12 +7,14 @@ import { Empty } from "./components/ui/Loaded";
 import { href, usePlace } from "./router";
 import { DefinitionPage } from "./routes/Definition";
 import { Definitions } from "./routes/Definitions";
+import { Designer } from "./routes/Designer";
 import { FlowPage } from "./routes/Flow";
 import { Flows } from "./routes/Flows";
 import { Inbox } from "./routes/Inbox";
 import { Services } from "./routes/Services";
 import { SignIn } from "./routes/SignIn";
 import { Start } from "./routes/Start";
+import { ToolEditor } from "./routes/ToolEditor";
 import { ToolSets } from "./routes/ToolSets";
 import { useStore } from "./store";
 
@@ -23,6 +25,12 @@ const SECTIONS = {
   services: "Services",
   tools: "Tool sets",
 };
+const BELONGS_TO: Record<string, string> = {
+  "": "flows",
+  start: "flows",
+  design: "definitions",
+  "tool-editor": "tools",
+};
 const THEMES = ["auto", "light", "dark"];
 const COUNTED_REQUESTS = 20;
 
@@ -32,6 +40,8 @@ function pageAt([section = "flows", id, tab]: string[]): ReactNode {
   if (section === "inbox") return <Inbox requestId={id} />;
   if (section === "definitions")
     return id ? <DefinitionPage key={id} id={id} tab={tab ?? "diagram"} /> : <Definitions />;
+  if (section === "design") return <Designer />;
+  if (section === "tool-editor") return <ToolEditor />;
   if (section === "services") return <Services />;
   if (section === "tools") return <ToolSets name={id} />;
   return <Empty title="There is no such page" />;
@@ -43,7 +53,7 @@ export function App() {
   const requests = useRequests(COUNTED_REQUESTS);
   const isAway = useStore(isConnected) === false;
   const page = path.slice(0, 2).join("/");
-  const section = path[0] === "start" ? "flows" : (path[0] ?? "flows");
+  const section = BELONGS_TO[path[0] ?? ""] ?? path[0];
   const isLocked = useStore(needsToken);
   // Only once it is known that no token is missing.
   useEffect(() => void (requests.isFetched && !isLocked && connect()), [requests.isFetched, isLocked]);

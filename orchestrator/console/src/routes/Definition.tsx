@@ -31,6 +31,9 @@ export function DefinitionPage({ id, tab }: { id: string; tab: string }) {
                 </option>
               ))}
             </select>
+            <a className="button" href={href(["design"], { definition: id, version })}>
+              Edit
+            </a>
             <a className="button" href={href(["flows"], { definition: id })}>
               Its flows
             </a>

@@ -7,7 +7,11 @@ import { href } from "../router";
 export function Definitions() {
   return (
     <>
-      <Heading title="Definitions" />
+      <Heading title="Definitions">
+        <a className="button primary" href={href(["design"])}>
+          New definition
+        </a>
+      </Heading>
       <Loaded query={useDefinitions()}>
         {({ items }) =>
           items.length ? (

@@ -12,7 +12,11 @@ const KINDS = { builtin: "Built in", python: "Python", http: "HTTP", mcp: "MCP s
 export function ToolSets({ name }: { name?: string }) {
   return (
     <>
-      <Heading title="Tool sets" />
+      <Heading title="Tool sets">
+        <a className="button primary" href={href(["tool-editor"])}>
+          New HTTP tools
+        </a>
+      </Heading>
       <Loaded query={useToolSets()}>
         {({ items }) => {
           const chosen = items.find((each) => each.name === name);
@@ -55,6 +59,7 @@ const Detail = ({ set }: { set: ToolSet }) => (
     <div className="row">
       <h2>{set.name}</h2>
       <span className="muted">{joined(KINDS[set.kind], set.version && `version ${set.version}`)}</span>
+      {set.document && <a href={href(["tool-editor"], { name: set.name })}>Edit</a>}
     </div>
     {set.description && <p className="text">{set.description}</p>}
     {set.obstacles.map((obstacle) => (

@@ -1,4 +1,5 @@
-// Phases stand from left to right, or on a narrow screen one under another, and each one's activities from top to bottom by what they wait for.
+// Phases stand from left to right, or on a narrow screen one under another. Each one's activities stand from top to
+// bottom, by what they wait for.
 
 import dagre from "@dagrejs/dagre";
 import { type Edge, MarkerType, type Node } from "@xyflow/react";
@@ -8,7 +9,14 @@ const [WIDTH, HEIGHT, PADDING, TITLE, GAP] = [176, 48, 14, 40, 44];
 /** Beyond this, laying out would hold up the page, so a phase only says how many it has. */
 const MOST_ACTIVITIES = 400;
 
-export type Box = Node<{ name: string; note: string; tone?: string; isUpright?: boolean }>;
+export type Box = Node<{
+  name: string;
+  note: string;
+  tone?: string;
+  isUpright?: boolean;
+  phaseId?: string | null;
+  activityId?: string;
+}>;
 
 export const phaseNodeId = (phaseId: string | null) => `phase/${phaseId ?? ""}`;
 export const activityNodeId = (activityId: string) => `activity/${activityId}`;
@@ -28,12 +36,15 @@ function arranged(activities: PlannedActivity[]) {
   const ancestors = new Map<string, Set<string>>();
   const byId = new Map(activities.map((each) => [each.activityId, each]));
   const before = (id: string): Set<string> => {
-    if (!ancestors.has(id)) ancestors.set(id, new Set(byId.get(id)?.after.flatMap((each) => [each, ...before(each)])));
+    if (!ancestors.has(id)) {
+      ancestors.set(id, new Set()); // A definition that is being written may have a cycle.
+      ancestors.set(id, new Set(byId.get(id)?.after.flatMap((each) => [each, ...before(each)])));
+    }
     return ancestors.get(id) as Set<string>;
   };
   const links = activities.flatMap(({ activityId, after }) =>
     after
-      .filter((one) => !after.some((other) => before(other).has(one)))
+      .filter((one) => byId.has(one) && !after.some((other) => other !== one && before(other).has(one)))
       .map((one) => [activityNodeId(one), activityNodeId(activityId)] as const),
   );
   for (const { activityId } of activities) graph.setNode(activityNodeId(activityId), { width: WIDTH, height: HEIGHT });
@@ -62,7 +73,7 @@ export function layOut(plan: Skeleton, isUpright: boolean) {
       type: "phase",
       position: at(size.width),
       ...size,
-      data: { name: phase.displayName, note, isUpright },
+      data: { name: phase.displayName, note, isUpright, phaseId: phase.phaseId },
     });
     offset += (isUpright ? size.height : size.width) + GAP;
     for (const { activityId, displayName, type } of drawn) {
@@ -75,6 +86,7 @@ export function layOut(plan: Skeleton, isUpright: boolean) {
         width: WIDTH,
         height: HEIGHT,
         data: {
+          activityId,
           name: displayName,
           note: activityId === phase.gate ? "gate" : type.toLowerCase(),
           tone: type.toLowerCase(),
@@ -103,6 +115,7 @@ export function layOut(plan: Skeleton, isUpright: boolean) {
       );
     }
   }
+  if (isUpright) widen(nodes);
   if (edges.some((each) => each.target === "end")) {
     nodes.push({
       id: "end",
@@ -110,9 +123,20 @@ export function layOut(plan: Skeleton, isUpright: boolean) {
       position: at(64),
       width: 64,
       height: TITLE,
-      data: { name: "End", note: "", isUpright },
+      data: { name: "End", note: "", isUpright, phaseId: "END" },
     });
     edges.push(edge(phaseNodeId(phases.at(-1)?.phaseId ?? null), "end", { sourceHandle: "on", targetHandle: "in" }));
   }
-  return { nodes, edges };
+  const ids = new Set(nodes.map((node) => node.id));
+  return { nodes, edges: edges.filter((each) => ids.has(each.target)) };
+}
+
+/** Makes all phases as wide as the widest, so that an arrow beside them passes behind none. */
+function widen(nodes: Box[]) {
+  const widths = new Map(nodes.filter((node) => !node.parentId).map((node) => [node.id, node.width ?? 0]));
+  const widest = Math.max(...widths.values());
+  for (const node of nodes) {
+    if (node.parentId) node.position.x += (widest - (widths.get(node.parentId) ?? 0)) / 2;
+    else Object.assign(node, { width: widest, position: { ...node.position, x: -widest / 2 } });
+  }
 }

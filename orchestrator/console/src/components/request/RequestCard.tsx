@@ -1,8 +1,8 @@
 import { useState } from "react";
 import { useAction } from "../../api/actions";
-import { post } from "../../api/client";
+import { post, token } from "../../api/client";
 import type { Request } from "../../api/types";
-import { capitalised, isObject } from "../../format";
+import { capitalised, isObject, joined } from "../../format";
 import { Problem } from "../ui/Loaded";
 import { Status } from "../ui/Status";
 import { Time } from "../ui/Time";
@@ -18,6 +18,8 @@ export function RequestCard({ request, onAnswered }: { request: Request; onAnswe
     value: isEscalation && isObject(request.data) ? request.data.earlierResult : undefined,
   });
   const [comment, setComment] = useState("");
+  const [by, setBy] = useState("");
+  const needsName = !!request.assignees || request.approvals > 1;
   const [isCompleting, setCompleting] = useState(false);
   const takesValue = isEscalation ? isCompleting : request.schema != null || request.kind === "question";
   const gives = (decision: string) => takesValue && ["approve", "complete"].includes(decision);
@@ -26,6 +28,7 @@ export function RequestCard({ request, onAnswered }: { request: Request; onAnswe
       decision,
       value: gives(decision) ? entry.value : null,
       comment: comment.trim() || null,
+      by: by.trim() || null,
     });
     onAnswered?.();
   });
@@ -44,6 +47,21 @@ export function RequestCard({ request, onAnswered }: { request: Request; onAnswe
               onChange={setEntry}
             />
           )}
+          {needsName && (
+            <span className="muted">
+              {joined(
+                `For ${request.assignees?.join(", ") ?? "anyone"}`,
+                request.approvals > 1 && `${request.approvedBy.length} of ${request.approvals} approvals`,
+                request.approvedBy.join(", "),
+              )}
+            </span>
+          )}
+          {needsName && !token.get() && (
+            <label>
+              Your name
+              <input value={by} onChange={(event) => setBy(event.target.value)} />
+            </label>
+          )}
           <label>
             Comment
             <textarea rows={2} value={comment} onChange={(event) => setComment(event.target.value)} />
@@ -57,7 +75,11 @@ export function RequestCard({ request, onAnswered }: { request: Request; onAnswe
                   key={decision}
                   type="button"
                   className={STYLES[decision]}
-                  disabled={answer.isPending || answer.isSuccess || (gives(decision) && !!entry.fault)}
+                  disabled={
+                    answer.isPending ||
+                    (answer.isSuccess && request.approvals === 1) ||
+                    (gives(decision) && !!entry.fault)
+                  }
                   onClick={() => (needsValue ? setCompleting(true) : answer.mutate(decision))}
                 >
                   {capitalised(decision) + (needsValue ? "…" : "")}

@@ -1,0 +1,220 @@
+import { useDefinitions, useSkills, useToolSets } from "../api/queries";
+import type { Schemas, Skeleton } from "../api/types";
+import type { Part } from "../components/definition/Diagram";
+import { Fold } from "../components/ui/Fold";
+import { isObject, joined } from "../format";
+import { Fields } from "./Field";
+import {
+  ensureEntry,
+  entryOf,
+  move,
+  type Phase,
+  phaseOf,
+  remove,
+  replaceActivity,
+  replacePhase,
+  type Source,
+} from "./source";
+import { configOf, DEFINITION, ENTRY, FURTHER, PHASE } from "./specs";
+import type { Design } from "./useDesign";
+
+interface Props {
+  design: Design;
+  source: Source;
+  plan: Skeleton;
+  part: Part;
+  onSelect(part: Part): void;
+}
+
+export function Panel(props: Props) {
+  const { design, source, plan, part } = props;
+  const phase = phaseOf(source, part.phaseId);
+  if (phase) return <PhasePanel key={phase.phaseId} {...props} phase={phase} />;
+  const activity = plan.activities.find((each) => each.activityId === part.activityId);
+  if (activity) return <ActivityPanel key={activity.activityId} {...props} activity={activity} />;
+  return (
+    <>
+      <h2>The definition</h2>
+      <Fields
+        specs={DEFINITION}
+        of={source}
+        path=""
+        faults={design.check.data?.faults ?? []}
+        onChange={(key, value) => design.edit((copy) => Object.assign(copy, { [key]: value }))}
+      />
+    </>
+  );
+}
+
+function Order({
+  design,
+  part,
+  onSelect,
+  title,
+  place,
+  count,
+  phaseId,
+}: Props & { title: string; place: number; count: number; phaseId: string | null }) {
+  const shift = (by: number) => design.edit((copy) => move(copy, part, place + by, phaseId));
+  const drop = () => {
+    design.edit((copy) => remove(copy, part));
+    onSelect({});
+  };
+  return (
+    <div className="row">
+      <h2 className="grow">{title}</h2>
+      <button type="button" className="link" disabled={place === 0} onClick={() => shift(-1)}>
+        Earlier
+      </button>
+      <button type="button" className="link" disabled={place === count - 1} onClick={() => shift(1)}>
+        Later
+      </button>
+      <button type="button" className="link" onClick={drop}>
+        Remove
+      </button>
+    </div>
+  );
+}
+
+function PhasePanel({ phase, ...props }: Props & { phase: Phase }) {
+  const { design, source, plan, onSelect } = props;
+  const ids = plan.phases.map((each) => each.phaseId);
+  const [path, faults, rules] = [
+    `phases[${source.phases?.indexOf(phase)}]`,
+    design.check.data?.faults ?? [],
+    phase.next ?? [],
+  ];
+  const set = (key: string, value: unknown) => {
+    if (key === "phaseId" && ids.includes(`${value}`)) return;
+    design.edit((copy) => {
+      Object.assign(phaseOf(copy, phase.phaseId) ?? {}, { [key]: value });
+      if (key === "phaseId") replacePhase(copy, phase.phaseId, `${value}`);
+    });
+    if (key === "phaseId") onSelect({ phaseId: `${value}` });
+  };
+  return (
+    <>
+      <Order {...props} title="Phase" place={ids.indexOf(phase.phaseId)} count={ids.length} phaseId={null} />
+      <Fields specs={PHASE} of={phase} path={path} faults={faults} onChange={set} />
+      <h3>Afterwards, the first rule that holds</h3>
+      {[...rules.entries()].map(([number, rule]) => (
+        <div key={number} className="well stack tight">
+          <Fields
+            specs={[
+              { key: "when", label: "If", hint: "Always" },
+              { key: "to", label: "Go to", kind: [...ids, "END"], hint: "Choose" },
+            ]}
+            of={rule}
+            path={`${path}.next[${number}]`}
+            faults={faults}
+            onChange={(key, value) => set("next", rules.with(number, { ...rule, [key]: value }))}
+          />
+          <button
+            type="button"
+            className="link"
+            onClick={() => set("next", rules.length > 1 ? rules.toSpliced(number, 1) : undefined)}
+          >
+            Remove the rule
+          </button>
+        </div>
+      ))}
+      <button type="button" className="link" onClick={() => set("next", [...rules, { to: "END" }])}>
+        Add a rule
+      </button>
+    </>
+  );
+}
+
+function ActivityPanel({ activity, ...props }: Props & { activity: Schemas["PlannedActivity"] }) {
+  const { design, source, plan, part, onSelect } = props;
+  const { activityId: id, phaseId, type } = activity;
+  const entry = entryOf(source, id) ?? { activityId: id };
+  const [path, faults] = [`activities[${source.activities?.indexOf(entry)}]`, design.check.data?.faults ?? []];
+  const inputs =
+    isObject(source.inputSchema) && isObject(source.inputSchema.properties)
+      ? Object.keys(source.inputSchema.properties)
+      : [];
+  const offers = {
+    toolSets: useToolSets().data?.items.map((each) => each.name) ?? [],
+    skills: useSkills().data?.items.map((each) => each.skillId) ?? [],
+    definitions: useDefinitions().data?.items.map((each) => each.definitionId) ?? [],
+    variables: [
+      ...new Set([
+        ...inputs,
+        ...plan.activities.map((each) => `${entryOf(source, each.activityId)?.config?.outputKey ?? each.activityId}`),
+      ]),
+    ],
+    phases: plan.phases.map((each) => each.phaseId),
+  };
+  const setEntry = (key: string, value: unknown) => {
+    if (key === "activityId" && plan.activities.some((each) => each.activityId === value)) return;
+    design.edit((copy) => {
+      Object.assign(ensureEntry(copy, id), { [key]: value });
+      if (key === "activityId") replaceActivity(copy, id, `${value}`);
+    });
+    if (key === "activityId") onSelect({ activityId: `${value}` });
+  };
+  const setConfig = (changes: object) => setEntry("config", { ...entry.config, ...changes });
+  const config = {
+    of: entry.config,
+    path: `${path}.config`,
+    faults,
+    onChange: (key: string, value: unknown) => setConfig({ [key]: value }),
+  };
+  const siblings = plan.activities.filter((each) => each.phaseId === phaseId);
+  const suggestion = design.suggestions.find((each) => each.activityId === id);
+  return (
+    <>
+      <Order
+        {...props}
+        title={`${type.charAt(0)}${type.slice(1).toLowerCase()}`}
+        place={siblings.indexOf(activity)}
+        count={siblings.length}
+        phaseId={phaseId}
+      />
+      {suggestion && <Suggested suggestion={suggestion} onUse={setConfig} />}
+      <Fields specs={ENTRY} of={entry} path={path} faults={faults} onChange={setEntry} />
+      <Fields specs={configOf(type, offers)} {...config} />
+      <Fold summary="More">
+        {phaseId && (
+          <Fields
+            specs={[{ key: "phaseId", label: "Phase", kind: offers.phases, hint: "Choose" }]}
+            of={activity}
+            path=""
+            faults={[]}
+            onChange={(_, to) => to && design.edit((copy) => move(copy, part, plan.activities.length, `${to}`))}
+          />
+        )}
+        <Fields specs={FURTHER} {...config} />
+      </Fold>
+    </>
+  );
+}
+
+function Suggested({ suggestion, onUse }: { suggestion: Schemas["Suggestion"]; onUse(config: object): void }) {
+  const { toolSets, systemPrompt, inputKey, outputKey, confidence, reason, waysToGetTools } = suggestion;
+  const config = {
+    toolSetName: toolSets.length ? toolSets : undefined,
+    systemPrompt: systemPrompt ?? undefined,
+    inputKey: inputKey ?? undefined,
+    outputKey,
+  };
+  return (
+    <section className={`notice stack tight ${confidence < 0.6 ? "wait" : "busy"}`} aria-label="Suggestion">
+      <strong>
+        {joined(`Suggested: ${toolSets.join(", ") || "no tool set"}`, `${Math.round(100 * confidence)}% sure`)}
+      </strong>
+      {reason}
+      {waysToGetTools.length > 0 && (
+        <Fold summary="Ways to get tools">
+          {waysToGetTools.map((way) => (
+            <span key={way}>{way}</span>
+          ))}
+        </Fold>
+      )}
+      <button type="button" className="link" onClick={() => onUse(config)}>
+        Go back to the suggestion
+      </button>
+    </section>
+  );
+}

@@ -1,0 +1,82 @@
+// The keys that the panel shows. Any other is kept, and can be written as JSON.
+
+import type { Spec } from "./Field";
+
+export const TYPES = ["AGENT", "HUMAN", "TASK", "FLOW", "WAIT"];
+
+export const DEFINITION: Spec[] = [
+  { key: "definitionId", label: "Id" },
+  { key: "displayName", label: "Name" },
+  { key: "description", label: "Description", kind: "long" },
+  { key: "inputSchema", label: "Input schema", kind: "json" },
+  { key: "output", label: "Output", hint: "The last result" },
+  { key: "budget", label: "Budget", kind: "json", hint: '{"tokens": 100000}' },
+];
+
+export const PHASE: Spec[] = [
+  { key: "phaseId", label: "Id", kind: "name" },
+  { key: "displayName", label: "Name" },
+  { key: "when", label: "Only when", hint: "Always" },
+  { key: "parallel", label: "Its activities start together", kind: "flag" },
+  { key: "maxVisits", label: "Most visits", kind: "number", hint: "10" },
+];
+
+export const ENTRY: Spec[] = [
+  { key: "activityId", label: "Id", kind: "name" },
+  { key: "displayName", label: "Name" },
+];
+
+export interface Offers {
+  toolSets: string[];
+  skills: string[];
+  definitions: string[];
+  variables: string[];
+  phases: string[];
+}
+
+export const configOf = (type: string, offers: Offers): Spec[] => [
+  ...(ownKeys(offers)[type] ?? []),
+  { key: "inputKey", label: "Input variable", hint: "The flow's input", offers: offers.variables },
+  { key: "outputKey", label: "Output variable", hint: "Its id" },
+  { key: "when", label: "Only when", hint: "Always" },
+];
+
+export const FURTHER: Spec[] = [
+  { key: "after", label: "Waits for", kind: "names", hint: "Those listed before it" },
+  { key: "input", label: "Input by expressions", kind: "json" },
+  { key: "forEach", label: "For each of" },
+  { key: "effect", label: "Effect", kind: ["RETRYABLE", "ONCE"] },
+  { key: "agentConfig", label: "Timeout, retries and place", kind: "json", hint: '{"retryCount": 3}' },
+];
+
+const ownKeys = (offers: Offers): Record<string, Spec[]> => ({
+  AGENT: [
+    { key: "systemPrompt", label: "System prompt", kind: "long" },
+    { key: "prompt", label: "Prompt", kind: "long" },
+    { key: "toolSetName", label: "Tool sets", kind: "names", offers: offers.toolSets },
+    { key: "approveTools", label: "Tools that need approval", kind: "names" },
+    { key: "mcpServerUrl", label: "MCP server", kind: "names" },
+    { key: "model", label: "Model", hint: "The default" },
+    { key: "outputSchema", label: "Output schema", kind: "json" },
+  ],
+  HUMAN: [
+    { key: "prompt", label: "Question", kind: "long" },
+    { key: "humanMode", label: "Kind", kind: ["CONFIRM", "CHOICE", "FORM"] },
+    { key: "choices", label: "Choices", kind: "json", hint: '["small", "large"]' },
+    { key: "schema", label: "Form schema", kind: "json" },
+    { key: "assignees", label: "Assignees", kind: "names", hint: "Anyone" },
+    { key: "onReject", label: "On rejection", kind: ["ROLLBACK", "FAIL", "END", "CONTINUE"] },
+    { key: "rollbackTo", label: "Roll back to", kind: offers.phases, hint: "Its own phase" },
+    { key: "timeout", label: "Timeout", hint: "None" },
+  ],
+  TASK: [
+    { key: "skillId", label: "Skill", hint: "Its id", offers: offers.skills },
+    { key: "params", label: "Parameters", kind: "json" },
+  ],
+  FLOW: [{ key: "definitionId", label: "Definition", offers: offers.definitions }],
+  WAIT: [
+    { key: "duration", label: "For", hint: "2h" },
+    { key: "until", label: "Until" },
+    { key: "signal", label: "For the signal" },
+  ],
+});
