@@ -1,5 +1,37 @@
 """`phaseline import` and `phaseline export`."""
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: list[Callable[..., None]] = []
+import typer
+
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.text import print_json
+
+
+def import_(path: Annotated[Path, typer.Argument(metavar="FILE", help="A BPMN 2.0 diagram.")]) -> None:
+    """Print a BPMN diagram as a definition."""
+    from phaseline.orchestrator.authoring.bpmn.importing import definition_from
+    from phaseline.orchestrator.cli.settings import load_settings
+
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise WrongUsage(f"cannot read {path}: {error.strerror}") from None
+    print_json(definition_from(data, path.stem, load_settings().engine_limits))
+
+
+def export(path: Annotated[Path, typer.Argument(metavar="FILE", help="A definition, or its folder.")]) -> None:
+    """Print a definition as a BPMN diagram."""
+    from phaseline.orchestrator.authoring.bpmn.exporting import bpmn_of
+    from phaseline.orchestrator.cli.project import compile_file, open_definition
+    from phaseline.orchestrator.cli.settings import load_settings
+
+    limits = load_settings().engine_limits
+    # As bytes, since the file declares its encoding whatever the terminal's is.
+    sys.stdout.buffer.write(bpmn_of(compile_file(open_definition(path), limits).source, limits).encode())
+
+
+COMMANDS: list[Callable[..., None]] = [import_, export]

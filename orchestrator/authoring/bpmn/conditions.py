@@ -1,0 +1,145 @@
+"""Translating the expressions of JUEL, FEEL, XPath and Slickflow to CEL."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from phaseline.orchestrator.authoring.bpmn.document import Unkept
+
+_WRAPPED = re.compile(r"[$#]\{(.*)\}|=(.*)", re.DOTALL)
+_DATA_OBJECT = r"""(?:\w+:)?getDataObject\(\s*["'](?P<object>[^"']+)["']\s*\)"""
+_TOKEN = re.compile(
+    rf"""\s*(?:{_DATA_OBJECT}|(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|(?P<number>\d+(?:\.\d+)?)"""
+    r"""|(?P<constant>(?i:true|false|null)\b)(?:\(\))?|(?P<name>[@$]?[^\W\d]\w*(?:\.[^\W\d]\w*)*)"""
+    r"""|(?P<sign>[=!<>]=|<>|&&|\|\||[-+*/=!<>()]))"""
+)
+_SIGNS = {"=": "==", "<>": "!=", "and": "&&", "or": "||", "not": "!", "div": "/"}
+_SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "gt": ">", "le": "<=", "ge": ">="}
+_COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
+_ARITHMETIC = ("+", "-", "*", "/")
+_RESERVED = (
+    "vars flow item index in as break const continue else for function if import let loop package namespace return "
+    "var void while true false null map list int uint double string bool bytes type"
+)
+
+
+def variable(name: str) -> str:
+    """How CEL spells a variable."""
+    return name if _is_plain(name) else f"vars[{literal(name)}]"
+
+
+def member(name: str) -> str:
+    return f".{name}" if _is_plain(name) else f"[{literal(name)}]"
+
+
+def literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_template(text: str) -> str:
+    """A template that gives exactly this text."""
+    return text.replace("{{", "{{ '{{' }}")
+
+
+def _is_plain(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and name not in _RESERVED.split()
+
+
+@dataclass
+class Formula:
+    """CEL with holes for variables, since where they come from is known only once all have been seen."""
+
+    pieces: list[str | tuple[str]]
+    needs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The schema that its use suggests for each variable."""
+
+    def written(self, read: Callable[[str], str]) -> str:
+        return "".join(piece if isinstance(piece, str) else read(piece[0]) for piece in self.pieces)
+
+
+def reference(name: str, schema: dict[str, Any]) -> Formula:
+    return Formula([(name,)], {name: schema})
+
+
+def is_expression(text: str) -> bool:
+    return bool(re.search(r"[$#]\{|^=", text))
+
+
+def translated(source: str, gives: str | None = "boolean") -> Formula:
+    """`gives` is the JSON type of the whole."""
+    tokens = _tokens(source)
+    # These languages have one kind of number, and 1 / 2 is a half.
+    calculates = any(sort == "sign" and text in _ARITHMETIC for sort, text in tokens[1:])
+    formula = Formula([])
+    padded = [("sign", "("), ("sign", "("), *tokens, ("sign", ")"), ("sign", ")")]
+    for place, (sort, text) in enumerate(tokens, 2):
+        before, after = padded[place - 1], padded[place + 1]
+        if sort != "sign" and (after[0] != "sign" or after[1] in ("(", "!")):
+            raise Unkept(f"the expression {source} calls a function or uses a word that has no translation")
+        if sort == "name":
+            name, *fields = text.split(".")
+            schema = _schema(before, after, padded[place - 2], padded[place + 2], gives)
+            is_number = calculates and schema.get("type") == "number"
+            for each in reversed(fields):
+                schema = {"type": "object", "required": [each], "properties": {each: schema}}
+            formula.needs[name] = merged(formula.needs.get(name, {}), schema)
+            path: list[str | tuple[str]] = [(name,), *map(member, fields)]
+            formula.pieces += ["double(", *path, ")"] if is_number else path
+        elif sort == "number":
+            formula.pieces.append(str(float(text)) if calculates else text)
+        else:
+            formula.pieces.append(f" {text} " if sort == "sign" and text not in "!()" else text)
+    return formula
+
+
+def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """What two uses of a variable say about it. The first wins a dispute."""
+    both = second | first
+    for key in ("examples", "required"):
+        if key in both:
+            both[key] = list(dict.fromkeys([*first.get(key, []), *second.get(key, [])]))
+    if "properties" in both:
+        both["properties"] = second.get("properties", {}) | first.get("properties", {})
+    return both
+
+
+def _tokens(source: str) -> list[tuple[str, str]]:
+    wrapped = _WRAPPED.fullmatch(source)
+    code = (wrapped[1] or wrapped[2] or "" if wrapped else source).strip()
+    tokens, place = [], 0
+    while place < len(code) or not tokens:
+        if not (match := _TOKEN.match(code, place)):
+            raise Unkept(f'the expression {source} has no translation from "{code[place:].strip()[:20]}" on')
+        place, sort = match.end(), str(match.lastgroup)
+        text = match[sort]
+        if sort in ("name", "sign") and text.lower() in _SIGNS:
+            tokens.append(("sign", _SIGNS[text.lower()]))
+        elif sort in ("name", "object"):
+            tokens.append(("name", text.lstrip("@$")))
+        elif sort == "text":
+            tokens.append((sort, literal(re.sub(r"""\\(["'\\])""", r"\1", text[1:-1]))))
+        else:
+            tokens.append((sort, text.lower()))
+    signs = [text for sort, text in tokens if sort == "sign"]
+    if signs.count("(") != signs.count(")") or (tokens[-1][0] == "sign" and signs[-1] != ")"):
+        raise Unkept(f"the expression {source} is not complete")
+    if "+" in signs and any(sort == "text" for sort, _ in tokens):
+        raise Unkept(f"the expression {source} may join texts, which has no translation")
+    return tokens
+
+
+def _schema(
+    before: tuple[str, str], after: tuple[str, str], left: tuple[str, str], right: tuple[str, str], gives: str | None
+) -> dict[str, Any]:
+    if before[1] in _ARITHMETIC or after[1] in _ARITHMETIC:
+        return {"type": "number"}
+    for (_, sign), (sort, text) in ((after, right), (before, left)):
+        if sign in _COMPARISONS:
+            if sort == "text":
+                return {"type": "string", "examples": [json.loads(text)]}
+            if sort == "number" or text == "-" or sign not in ("==", "!="):
+                return {"type": "number"}
+            return {"type": "boolean"} if text in ("true", "false") else {}
+    return {"type": gives} if gives else {}

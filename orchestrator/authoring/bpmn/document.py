@@ -1,0 +1,109 @@
+"""Reading a BPMN file's XML, and saying what in it cannot be kept."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from phaseline.bridge.faults import Fault
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.core.errors import Invalid, TooLarge, Unreadable
+
+MODEL = "http://www.omg.org/spec/BPMN/20100524/MODEL"
+OURS = "urn:phaseline:bpmn"
+CEL = "https://cel.dev"
+SIZE_FACTOR = 16
+"""A diagram with its layout is many times the size of its definition."""
+
+_DECLARED = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["'](?!utf-?(?:16|32))([\w.-]+)""", re.IGNORECASE)
+
+
+class Unkept(Exception):
+    """Why an element has no equivalent in a definition."""
+
+
+class Refusals:
+    """One fault for each element, with all its reasons."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[str, dict[str, None]] = {}
+
+    def add(self, element: Element, reason: object) -> None:
+        self._reasons.setdefault(f'{kind(element)} "{element.get("id", "")}"', {})[str(reason)] = None
+
+    def check(self) -> None:
+        if faults := [Fault(element, "; ".join(reasons)) for element, reasons in self._reasons.items()]:
+            count = f"{len(faults):,} {'element' if len(faults) == 1 else 'elements'}"
+            raise Invalid(f"{count} of the diagram cannot be kept", faults)
+
+
+def parse(data: bytes, limits: Limits) -> Element:
+    if len(data) > SIZE_FACTOR * limits.max_definition_bytes:
+        raise TooLarge(f"a diagram may have {SIZE_FACTOR * limits.max_definition_bytes:,} bytes, not {len(data):,}")
+    declared = _DECLARED.match(data)
+    try:
+        # The parser itself knows no encoding of several bytes but Unicode's.
+        root = fromstring(data.decode(declared[1].decode() if declared else json.detect_encoding(data)).lstrip())
+    except DefusedXmlException:
+        raise Unreadable("the diagram declares XML entities, which are not expanded; write their text out") from None
+    except (ParseError, UnicodeError, LookupError) as error:
+        raise Unreadable(f"the diagram is not readable XML: {error}") from None
+    if root.tag != f"{{{MODEL}}}definitions":
+        raise Unreadable(f"expected BPMN 2.0, whose root is <definitions> of {MODEL}, but found <{root.tag}>")
+    level = [root]
+    for _ in range(limits.max_json_depth):
+        level = [child for each in level for child in each]
+    if level:
+        raise TooLarge(limits.exceeded("max_json_depth", "the nesting of the diagram"))
+    return root
+
+
+def kind(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def children(element: Element, *kinds: str) -> list[Element]:
+    return [child for child in element if kind(child) in kinds]
+
+
+def text_of(element: Element, child_kind: str) -> str:
+    return "\n".join("".join(child.itertext()).strip() for child in children(element, child_kind)).strip()
+
+
+def name_of(element: Element) -> str:
+    return " ".join(element.get("name", "").split())
+
+
+def attribute(element: Element, name: str) -> str:
+    """Whatever its namespace and letter case."""
+    found = (value for key, value in element.items() if key.rpartition("}")[2].lower() == name.lower())
+    return next(found, "").strip()
+
+
+def extensions(element: Element, name: str) -> Iterator[Element]:
+    for holder in children(element, "extensionElements"):
+        yield from (each for each in holder.iter() if kind(each).lower() == name.lower())
+
+
+def embedded(element: Element, name: str) -> dict[str, Any] | None:
+    """What an export wrote beside an element because BPMN cannot draw it."""
+    found = element.find(f"{{{MODEL}}}extensionElements/{{{OURS}}}{name}")
+    if found is None:
+        return None
+    try:
+        value = json.loads(found.text or "")
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        place = f'{kind(element)} "{element.get("id")}"'
+        raise Invalid("the diagram's settings are damaged", [Fault(place, f"phaseline:{name} is not a JSON object")])
+    return value
+
+
+def own_id(element: Element) -> str:
+    """An export records the ids that XML does not allow. A copy of the element has another id, and keeps that."""
+    return str((embedded(element, "ids") or {}).get(element.get("id", ""), element.get("id", "")))

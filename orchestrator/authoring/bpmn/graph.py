@@ -1,0 +1,239 @@
+"""The nodes and sequence flows of one process or sub-process.
+
+Whatever BPMN lets a task do by itself (split, loop, be cut short by a timer) becomes a gateway of its own here.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
+
+from phaseline.orchestrator.authoring.bpmn.conditions import Formula, translated, variable
+from phaseline.orchestrator.authoring.bpmn.document import (
+    CEL,
+    Refusals,
+    Unkept,
+    children,
+    embedded,
+    extensions,
+    kind,
+    name_of,
+    own_id,
+    text_of,
+)
+
+TASKS = ("task", "userTask", "manualTask", "serviceTask", "sendTask", "receiveTask", "scriptTask", "businessRuleTask")
+_ROLES = dict.fromkeys((*TASKS, "subProcess", "callActivity", "intermediateCatchEvent"), "work") | {
+    "exclusiveGateway": "exclusive",
+    "inclusiveGateway": "inclusive",
+    "parallelGateway": "parallel",
+    "startEvent": "start",
+    "endEvent": "end",
+    "intermediateThrowEvent": "exclusive",
+    "boundaryEvent": "exclusive",
+}
+_TRIGGERS = {
+    "startEvent": ("timer", "message"),
+    "intermediateCatchEvent": ("timer", "message", "signal"),
+    "endEvent": ("terminate",),
+    "boundaryEvent": ("timer",),
+}
+_UNKEPT = ("eventBasedGateway", "complexGateway", "transaction", "adHocSubProcess", "implicitThrowEvent")
+_CODE = ("executionListener", "taskListener", "script", "connector", "action", "service", "subInfo", "boundary")
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    role: str
+    element: Element
+    incoming: list["Edge"] = field(default_factory=list)
+    outgoing: list["Edge"] = field(default_factory=list)
+    timer: Element | None = None
+    """The boundary event that cuts it short."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.element)
+
+    @property
+    def splits(self) -> bool:
+        return len(self.outgoing) > 1 or any(edge.condition for edge in self.outgoing)
+
+
+@dataclass(eq=False)
+class Edge:
+    source: Node
+    target: Node
+    name: str = ""
+    condition: Formula | None = None
+    is_default: bool = False
+
+
+def triggers(element: Element) -> list[str]:
+    found = (kind(child) for child in element)
+    return [each.removesuffix("EventDefinition") for each in found if "eventdefinition" in each.lower()]
+
+
+def is_human(element: Element) -> bool:
+    has_performer = kind(element) == "task" and any(True for _ in extensions(element, "performer"))
+    return has_performer or kind(element) in ("userTask", "manualTask")
+
+
+def formula_in(element: Element, gives: str | None = "boolean") -> Formula | None:
+    text = "".join(element.itertext()).strip()
+    if not text:
+        return None
+    return Formula([text]) if element.get("language") == CEL else translated(text, gives)
+
+
+def reached(first: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """In reverse postorder: loops aside, each node comes before those that it leads to."""
+    seen: set[Node] = set()
+    done: list[Node] = []
+    stack: list[tuple[Node | None, list[Node]]] = [(None, list(first))]
+    while stack:
+        node, rest = stack[-1]
+        if not rest:
+            stack.pop()
+            done += [node] if node else []
+        elif (child := rest.pop()) not in seen:
+            seen.add(child)
+            stack.append((child, list(following(child))))
+    return done[::-1]
+
+
+def targets(node: Node) -> list[Node]:
+    return [edge.target for edge in node.outgoing]
+
+
+class Graph:
+    """It has one start and one end, and every node lies between them unless something was refused."""
+
+    def __init__(self, scope: Element, refusals: Refusals) -> None:
+        self.scope, self._refusals = scope, refusals
+        self.start = Node(f"{own_id(scope)}-start", "start", scope)
+        self.end = Node(f"{own_id(scope)}-end", "end", scope)
+        by_id = self._read_nodes()
+        self._read_flows(by_id)
+        nodes = list(by_id.values())
+        starts = [node for node in nodes if node.role == "start"]
+        for extra in starts[1:]:
+            refusals.add(extra.element, "a flow has one start, and this is another")
+        for node in starts or [node for node in nodes if not node.incoming and kind(node.element) != "boundaryEvent"]:
+            link(self.start, node)
+        for node in [self.start, *nodes]:
+            self._spell_out(node)
+        for node in nodes:
+            if kind(node.element) == "boundaryEvent":
+                self._attach(node, by_id.get(node.element.get("attachedToRef", "")))
+        self.nodes = reached([self.start], targets)
+        connected = set(reached([self.start, *(n for n in nodes if kind(n.element) == "boundaryEvent")], targets))
+        ending = set(reached([self.end], lambda node: [edge.source for edge in node.incoming]))
+        for node in nodes:
+            if node not in connected:
+                refusals.add(node.element, "no sequence flow leads to it from the start")
+            elif node not in ending:
+                refusals.add(node.element, "no sequence flow leads from it to an end")
+
+    def _read_nodes(self) -> dict[str, Node]:
+        nodes: dict[str, Node] = {}
+        for element in [self.scope, *self.scope]:
+            for code in _CODE:
+                if any(True for _ in extensions(element, code)):
+                    self._refusals.add(element, f"its {code} extension works only in another engine")
+        for element in children(self.scope, *_ROLES, *_UNKEPT):
+            sort, element_id = kind(element), element.get("id", "")
+            if sort in _UNKEPT or element.get("triggeredByEvent") == "true":
+                self._refusals.add(element, "a definition has nothing that works this way")
+            if not element_id or element_id in nodes:
+                self._refusals.add(element, "its id is missing or repeated")
+            if any(element.get(each, "1") != "1" for each in ("startQuantity", "completionQuantity")):
+                self._refusals.add(element, "it takes or gives several tokens")
+            for place, trigger in enumerate(triggers(element)):
+                if place or trigger not in _TRIGGERS.get(sort, ()):
+                    self._refusals.add(element, f"a definition has no {trigger} event in this position")
+            role = "phase" if embedded(element, "phase") is not None else _ROLES.get(sort, "exclusive")
+            nodes[element_id] = Node(own_id(element), role, element)
+        return nodes
+
+    def _read_flows(self, nodes: dict[str, Node]) -> None:
+        for flow in children(self.scope, "sequenceFlow"):
+            source, target = nodes.get(flow.get("sourceRef", "")), nodes.get(flow.get("targetRef", ""))
+            if not source or not target:
+                self._refusals.add(flow, "its source or its target is not in the same process")
+                continue
+            edge = link(source, target, name_of(flow))
+            edge.is_default = source.element.get("default", "") == flow.get("id")
+            try:
+                for written in [] if edge.is_default else children(flow, "conditionExpression"):
+                    edge.condition = formula_in(written)
+                if edge.condition and source.role == "parallel":
+                    raise Unkept("a parallel gateway takes every flow, so its condition would mean nothing")
+            except Unkept as reason:
+                self._refusals.add(flow, reason)
+
+    def _spell_out(self, node: Node) -> None:
+        if not node.outgoing:
+            link(node, self.end)
+        if node.splits and node.role in ("work", "phase", "start"):
+            conditional = any(edge.condition for edge in node.outgoing)
+            has_default = any(edge.is_default for edge in node.outgoing)
+            self._follow(node, "split", "inclusive" if conditional else "exclusive" if has_default else "parallel")
+        split = targets(node)[0] if node.role in ("work", "phase", "start") else node
+        if split.role == "inclusive" and len(split.outgoing) == 2:
+            one, other = sorted(split.outgoing, key=lambda edge: edge.is_default)
+            split.role = "exclusive" if one.condition and other.is_default and len(split.incoming) == 1 else split.role
+        for loop in [] if node is self.start else children(node.element, "standardLoopCharacteristics"):
+            try:
+                self._loop(node, loop)
+            except Unkept as reason:
+                self._refusals.add(node.element, reason)
+
+    def _follow(self, node: Node, purpose: str, role: str) -> Node:
+        """A gateway that takes over the node's outgoing flows."""
+        gateway = Node(f"{node.id}-{purpose}", role, node.element, outgoing=node.outgoing)
+        for edge in gateway.outgoing:
+            edge.source = gateway
+        node.outgoing = []
+        link(node, gateway)
+        return gateway
+
+    def _loop(self, node: Node, loop: Element) -> None:
+        condition = next(filter(None, map(formula_in, children(loop, "loopCondition"))), None)
+        if loop.get("loopMaximum"):
+            raise Unkept("its loopMaximum would end the loop silently, where maxVisits asks a person")
+        gateway = self._follow(node, "loop", "exclusive")
+        gateway.outgoing[0].is_default, gateway.outgoing[0].name = True, "Go on"
+        if loop.get("testBefore") == "true":
+            for edge in node.incoming:
+                edge.target = gateway
+            gateway.incoming += node.incoming
+            node.incoming = []
+        link(gateway, node, "Again").condition = condition
+
+    def _attach(self, event: Node, host: Node | None) -> None:
+        element = event.element
+        if triggers(element) != ["timer"]:
+            self._refusals.add(element, "only a timer can stand on a task's boundary")
+        elif (
+            not host
+            or host.timer is not None
+            or not is_human(host.element)
+            or element.get("cancelActivity") == "false"
+            or children(host.element, "multiInstanceLoopCharacteristics")
+            or not text_of(children(element, "timerEventDefinition")[0], "timeDuration")
+        ):
+            self._refusals.add(element, "only one interrupting timer with a duration, on a single user task, is kept")
+        else:
+            host.timer, result = element, variable(host.id)
+            gateway = self._follow(host, "timer", "exclusive")
+            gateway.outgoing[0].is_default = True
+            silence = f'{result}.comment != null && {result}.comment.startsWith("the request got no answer")'
+            link(gateway, event).condition = Formula([f"{result}.by == null && {silence}"])
+
+
+def link(source: Node, target: Node, name: str = "") -> Edge:
+    edge = Edge(source, target, name)
+    source.outgoing.append(edge)
+    target.incoming.append(edge)
+    return edge

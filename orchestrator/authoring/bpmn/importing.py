@@ -1,0 +1,177 @@
+"""A definition from a BPMN 2.0 file."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from phaseline.bridge.faults import Fault
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.authoring.bpmn.activities import Draft
+from phaseline.orchestrator.authoring.bpmn.conditions import Formula, literal, reference
+from phaseline.orchestrator.authoring.bpmn.document import (
+    Refusals,
+    Unkept,
+    children,
+    embedded,
+    kind,
+    name_of,
+    own_id,
+    parse,
+    text_of,
+)
+from phaseline.orchestrator.authoring.bpmn.exporting import is_unedited
+from phaseline.orchestrator.authoring.bpmn.graph import TASKS, Graph, Node
+from phaseline.orchestrator.authoring.bpmn.phases import Contents, Phases
+from phaseline.orchestrator.authoring.bpmn.routing import Block, Entry, has_loop, pause
+from phaseline.orchestrator.authoring.bpmn.variables import Fields, Variables
+from phaseline.orchestrator.core.definition.compile import compile_definition
+from phaseline.orchestrator.core.errors import Invalid
+
+
+def definition_from(data: bytes, default_id: str, limits: Limits) -> dict[str, Any]:
+    """Raises `Invalid`, with a fault for each element that cannot be kept."""
+    root, refusals = parse(data, limits), Refusals()
+    processes = [each for each in children(root, "process") if len(each)]
+    processes = [each for each in processes if children(each, "sequenceFlow")] or processes
+    if not processes:
+        raise Invalid("the diagram has no process with anything in it")
+    for other in children(root, "process"):
+        if other is not processes[0] and (other in processes or children(other, *TASKS, "subProcess", "callActivity")):
+            refusals.add(other, "a definition is one process; put each in a file of its own")
+    for collaboration in children(root, "collaboration"):
+        for flow in children(collaboration, "messageFlow"):
+            refusals.add(flow, "a definition has no messages between pools; use a send task and a receive task")
+    source = embedded(processes[0], "source")
+    if source is not None and is_unedited(root, source, limits):
+        return source
+    importer = _Importer(root, refusals)
+    definitions = [importer.definition(each, {}) for each in processes]
+    refusals.check()
+    definition = {"definitionId": own_id(processes[0]) or default_id} | definitions[0]
+    try:
+        compile_definition(definition, limits=limits)
+    except Invalid as error:
+        if not error.errors:
+            raise
+        faults = [_placed(fault, definition, importer.elements, processes[0]) for fault in error.errors]
+        raise Invalid("the diagram gives a definition with faults", faults) from None
+    return definition
+
+
+class _Importer:
+    def __init__(self, root: Element, refusals: Refusals) -> None:
+        self.elements = {element_id: each for each in root.iter() if (element_id := each.get("id"))}
+        self._refusals = refusals
+        self._exported: set[str] = set()
+        for element in self.elements.values():
+            if isinstance(config := (embedded(element, "activity") or {}).get("config"), dict):
+                self._exported.add(str(config.get("outputKey") or own_id(element)))
+        self._children: dict[tuple[Element, frozenset[str]], Entry] = {}
+
+    def definition(self, scope: Element, outputs: Fields) -> Entry:
+        """`outputs` are the variables that the process around this one expects from it."""
+        graph = Graph(scope, self._refusals)
+        variables = Variables(graph, self.elements, self._refusals, self._exported)
+        for name, schema in outputs.items():
+            variables.need(reference(name, schema), graph.end)
+        entries = self._entries(graph, variables)
+        drawn = {node: self._phase(node, variables) for node in graph.nodes if node.role == "phase"}
+        settings = embedded(scope, "definition")
+        keys = dict(settings or {})
+        is_flat = keys.pop("phases", None) is False
+        if name_of(scope) and (settings is None or (kind(scope) == "process" and name_of(scope) != own_id(scope))):
+            keys["displayName"] = name_of(scope)
+        if description := text_of(scope, "documentation"):
+            keys["description"] = description
+        if schema := variables.input_schema() or {}:
+            keys["inputSchema"] = {"allOf": [keys["inputSchema"], schema]} if "inputSchema" in keys else schema
+        if outputs:
+            keys["output"] = "{" + ", ".join(f"{literal(name)}: {variables.read(name)}" for name in outputs) + "}"
+        keys |= self._schedule(scope)
+        if is_flat and not drawn and not has_loop(graph.nodes):
+            activities = self._block(graph, entries, variables)
+            return keys | {"activities": [each | {"config": {"after": []} | each["config"]} for each in activities]}
+        made = Phases(graph, entries, drawn, variables, self._refusals)
+        return keys | {"phases": made.phases, "activities": made.activities}
+
+    def _entries(self, graph: Graph, variables: Variables) -> dict[Node, Entry]:
+        drafts: dict[Node, Draft] = {}
+        for node in graph.nodes:
+            for edge in node.outgoing:
+                if edge.condition:
+                    variables.need(edge.condition, node)
+            if node.role == "work":
+                try:
+                    drafts[node] = Draft(node, self.elements, variables)
+                except Unkept as reason:
+                    self._refusals.add(node.element, reason)
+        # What a sub-process reads may come from another, which must then give it, and may have to read more for that.
+        inner = [node for node in drafts if kind(node.element) == "subProcess"]
+        given: dict[Node, set[str]] = {}
+        while stale := [node for node in inner if given.get(node) != set(variables.written[node])]:
+            for node in stale:
+                given[node] = set(variables.written[node])
+                self._nest(node, drafts[node], variables)
+        refused = {node: pause(node.id) for node in graph.nodes if node.role == "work"}
+        return refused | {node: draft.entry() for node, draft in drafts.items()}
+
+    def _nest(self, node: Node, draft: Draft, variables: Variables) -> None:
+        outputs = dict(variables.written[node])
+        key = (node.element, frozenset(outputs))
+        if key not in self._children:
+            self._children[key] = self.definition(node.element, outputs)
+        child = draft.config["definition"] = self._children[key]
+        if draft.settings is None:
+            schema = child.get("inputSchema", {})
+            for name, each in schema.get("properties", {}).items():
+                if name in schema.get("required", []) or variables.is_known(name):
+                    draft.give(name, reference(name, each), from_input=False)
+            if draft.inputs:
+                draft.inputs.setdefault("outer", Formula(["vars"]))
+
+    def _block(self, graph: Graph, entries: dict[Node, Entry], variables: Variables) -> list[Entry]:
+        return Block(graph.start, graph.end, entries, variables, self._refusals).activities or [pause(graph.start.id)]
+
+    def _phase(self, node: Node, outer: Variables) -> Contents:
+        """A sub-process that an export made for a phase."""
+        graph = Graph(node.element, self._refusals)
+        variables = Variables(graph, self.elements, self._refusals, self._exported)
+        activities = self._block(graph, self._entries(graph, variables), variables)
+        for name in (variables.input_schema() or {}).get("required", []):
+            outer.need(reference(name, variables.inputs[name]), node, from_input=True)
+        keys = {"phaseId": node.id} | (embedded(node.element, "phase") or {}) | {"parallel": True}
+        if node.name not in ("", node.id):
+            keys["displayName"] = node.name
+        gate = keys.pop("exitHumanActivityId", None)
+        awaited = {each for entry in activities for each in entry["config"].get("after", [])}
+        last = [entry for entry in activities if entry["activityId"] not in awaited]
+        if [(entry["activityId"], entry["type"]) for entry in last] == [(gate, "HUMAN")]:
+            keys["exitHumanActivityId"] = gate
+            last[0]["config"].pop("after", None)
+        return keys, activities
+
+    def _schedule(self, scope: Element) -> Entry:
+        for start in children(scope, "startEvent"):
+            for timer in children(start, "timerEventDefinition"):
+                cron = text_of(timer, "timeCycle")
+                # Quartz and Spring disagree on the numbers of weekdays.
+                fields = cron.replace("?", "*").split()
+                is_clear = len(fields) == 5 or (len(fields) == 6 and not re.search(r"\d", fields[5]))
+                if is_clear and kind(scope) == "process":
+                    kept = (embedded(scope, "definition") or {}).get("schedule")
+                    return {"schedule": (kept if isinstance(kept, dict) else {}) | {"cron": " ".join(fields)}}
+                self._refusals.add(start, "only a process's timeCycle in cron, with weekdays by name, is a schedule")
+        return {}
+
+
+def _placed(fault: Fault, definition: Mapping[str, Any], elements: dict[str, Element], process: Element) -> Fault:
+    """The fault under the name of the element that it comes from."""
+    element, part = process, definition
+    for key, index in re.findall(r"(activities|phases)\[(\d+)\]", fault.path):
+        entry = part.get(key, [])[int(index) :][:1]
+        if not entry or not isinstance(entry[0], dict):
+            break
+        element = elements.get(entry[0].get("activityId") or entry[0].get("phaseId", ""), element)
+        part = entry[0].get("config", {}).get("definition", {})
+    return Fault(f'{kind(element)} "{element.get("id", "")}"', fault.message)

@@ -1,0 +1,112 @@
+"""Following one token through a graph, and making a phase wherever it stops."""
+
+from typing import Any
+
+from phaseline.orchestrator.authoring.bpmn.document import Refusals
+from phaseline.orchestrator.authoring.bpmn.graph import Graph, Node, reached, targets
+from phaseline.orchestrator.authoring.bpmn.routing import Block, Decision, Entry, meeting_point, pause
+from phaseline.orchestrator.authoring.bpmn.variables import Variables
+from phaseline.orchestrator.core.plan import END
+
+Contents = tuple[Entry, list[Entry]]
+"""A phase's keys and its activities."""
+
+
+class Phases:
+    def __init__(
+        self,
+        graph: Graph,
+        entries: dict[Node, Entry],
+        drawn: dict[Node, Contents],
+        variables: Variables,
+        refusals: Refusals,
+    ) -> None:
+        self._graph, self._variables, self._refusals = graph, variables, refusals
+        self.phases: list[Entry] = []
+        self.activities: list[Entry] = []
+        self._wanted: set[Node] = set()
+        self._joins: set[Node] = set()
+        self._asked: set[Node] = set()
+        made: dict[Node, tuple[Contents, list[Entry]]] = {}
+        first = self._stop(graph.start)
+        self._phase_id(first)
+        while len(made) < len(self._wanted):
+            for node in graph.nodes:
+                if node in self._wanted and node not in made:
+                    made[node] = self._make(node, entries, drawn)
+        for node in reached([first], targets):
+            if node in made:
+                self._add(*made[node])
+            if node in self._asked:
+                decision = Decision(node, variables)
+                self._add(({"phaseId": decision.id}, [decision.question()]), self._answers(decision))
+        if not self.phases:
+            self._add(({"phaseId": graph.start.id}, [pause(graph.start.id)]), [{"to": END}])
+        for phase, following in zip(self.phases, [*(each["phaseId"] for each in self.phases[1:]), END], strict=True):
+            if phase["next"] == [{"to": following}]:
+                del phase["next"]
+
+    def _add(self, contents: Contents, rules: list[Entry]) -> None:
+        keys, activities = contents
+        self.phases.append(keys | {"activities": [each["activityId"] for each in activities], "next": rules})
+        self.activities += activities
+
+    def _make(
+        self, node: Node, entries: dict[Node, Entry], drawn: dict[Node, Contents]
+    ) -> tuple[Contents, list[Entry]]:
+        keys: dict[str, Any] = {"phaseId": _id(node)} | ({"displayName": node.name} if node.name else {})
+        if node in drawn:
+            return drawn[node], self._rules(targets(node)[0])
+        if node in entries:
+            return (keys, [entries[node]]), self._rules(targets(node)[0])
+        if node.role == "exclusive":
+            decision = Decision(node, self._variables)
+            if decision.conditions:
+                return (keys, [pause(node.id)]), self._rules(node)
+            return (keys, [decision.question()]), self._answers(decision)
+        last = meeting_point(node, self._graph)
+        block = Block(node, last, entries, self._variables, self._refusals)
+        self._joins.add(last)
+        return (keys | {"parallel": True}, block.activities or [pause(node.id)]), self._rules(last)
+
+    def _stop(self, node: Node) -> Node:
+        """The first node from this one on that does or decides something."""
+        seen = set()
+        while node not in seen:
+            seen.add(node)
+            if node.role == "parallel" and len(node.incoming) > 1 and node not in self._joins:
+                self._refusals.add(node.element, "it waits for several flows, but they do not come from one split")
+            if node.role in ("work", "phase") or node.splits or not node.outgoing:
+                break
+            node = targets(node)[0]
+        return node
+
+    def _phase_id(self, node: Node) -> str:
+        if (node := self._stop(node)) is self._graph.end:
+            return END
+        self._wanted.add(node)
+        return _id(node)
+
+    def _rules(self, node: Node) -> list[Entry]:
+        node = self._stop(node)
+        if node.role != "exclusive" or not (decision := Decision(node, self._variables)).conditions:
+            return [{"to": self._phase_id(node)}]
+        rules = [
+            {"when": condition, "to": self._phase_id(edge.target)}
+            for edge, condition in decision.conditions.items()
+            if decision.asks or edge not in decision.rest
+        ]
+        if not decision.asks:
+            return [*rules, {"to": self._phase_id(decision.rest[0].target)}]
+        self._asked.add(node)
+        self._answers(decision)
+        return [*rules, {"to": decision.id}]
+
+    def _answers(self, decision: Decision) -> list[Entry]:
+        *others, last = decision.rest
+        rules = [{"when": decision.chosen(edge), "to": self._phase_id(edge.target)} for edge in others]
+        return [*rules, {"to": self._phase_id(last.target)}]
+
+
+def _id(node: Node) -> str:
+    return f"{node.id}-phase" if node.id.upper() == END else node.id

@@ -1,0 +1,205 @@
+"""From a graph to phases.
+
+- With one token, each task is a phase and each exclusive gateway is `next` rules, so any loop or jump can be kept.
+- From a parallel or inclusive split to where its branches meet is one phase. `after` orders it, and `when` skips the
+  tasks that no token reaches. That is right only if no task gets two tokens and no join starves, which is checked.
+"""
+
+from collections import Counter
+from itertools import combinations, product
+from typing import Any
+
+from phaseline.orchestrator.authoring.bpmn.conditions import as_template, literal, variable
+from phaseline.orchestrator.authoring.bpmn.document import Refusals
+from phaseline.orchestrator.authoring.bpmn.graph import Edge, Graph, Node, reached, targets, triggers
+from phaseline.orchestrator.authoring.bpmn.variables import Variables
+
+Entry = dict[str, Any]
+Guard = set[frozenset[Edge]]
+"""When a token gets somewhere: if all the flows of any one of these sets were chosen."""
+
+MAX_WAYS = 256
+
+
+def pause(activity_id: str) -> Entry:
+    """An activity that does nothing, since a phase cannot be empty."""
+    return {"activityId": activity_id, "type": "WAIT", "config": {"duration": 0}}
+
+
+class Decision:
+    """Which flows a gateway takes. Where its conditions leave that open, a person chooses."""
+
+    def __init__(self, node: Node, variables: Variables) -> None:
+        self.node = node
+        edges = node.outgoing
+        self.conditions = {edge: edge.condition.written(variables.read) for edge in edges if edge.condition}
+        self.rest = [edge for edge in edges if not edge.condition]
+        self.is_multiple = node.role == "inclusive" and not self.conditions
+        self.always = [
+            edge for edge in self.rest if node.role == "inclusive" and self.conditions and not edge.is_default
+        ]
+        self.rest = [edge for edge in self.rest if edge not in self.always]
+        if not self.rest and not self.always:
+            self.rest = [edges[-1]] if _are_opposite(list(self.conditions.values())) else edges
+        self.asks = len(self.rest) > 1 or (len(edges) == 1 and bool(self.conditions))
+        self.id = f"{node.id}-choice" if self.conditions else node.id
+        names = {edge: edge.name or edge.target.name or edge.target.id for edge in self.rest}
+        counts = Counter(names.values())
+        self.labels = {
+            edge: name if counts[name] == 1 else f"{name} ({place})"
+            for place, (edge, name) in enumerate(names.items(), 1)
+        }
+
+    def question(self) -> Entry:
+        title, labels = self.node.name or self.node.id, list(self.labels.values())
+        prompt = f'No condition of "{title}" holds. Which way?' if self.conditions else self.node.name or "Which way?"
+        config: Entry = {"humanMode": "CHOICE", "choices": [as_template(each) for each in labels]}
+        if self.is_multiple:
+            schema = {"type": "array", "items": {"enum": labels}, "minItems": 1, "uniqueItems": True}
+            config = {"humanMode": "FORM", "schema": schema}
+        config |= {"prompt": as_template(prompt), "onReject": "FAIL"}
+        return {"activityId": self.id, "type": "HUMAN", "displayName": title, "config": config}
+
+    def chosen(self, edge: Edge) -> str:
+        answer, label = f"{variable(self.id)}.value", literal(self.labels[edge])
+        return f"{label} in {answer}" if self.is_multiple else f"{answer} == {label}"
+
+    def undecided(self) -> list[str]:
+        return ["false"] if self.always else [f"!({each})" for each in self.conditions.values()]
+
+    def taken(self, edge: Edge) -> str:
+        ways = ["true"] if edge in self.always else []
+        if edge in self.conditions:
+            earlier = self.undecided()[: list(self.conditions).index(edge)] if self.node.role == "exclusive" else []
+            ways.append(_joined("&&", [*earlier, self.conditions[edge]]))
+        if edge in self.rest and (self.asks or not ways):
+            ways.append(_joined("&&", [*self.undecided(), *([self.chosen(edge)] if self.asks else [])]))
+        return _joined("||", ways)
+
+
+def _are_opposite(conditions: list[str]) -> bool:
+    if len(conditions) != 2:
+        return False
+    for one, other in (conditions, conditions[::-1]):
+        if " " not in one and other in (f"!{one}", f"!({one})"):
+            return True
+        for sign, opposite in ((" == ", " != "), (" < ", " >= "), (" > ", " <= ")):
+            if one.count(" ") == 2 and sign in one and one.replace(sign, opposite) == other:
+                return True
+    return False
+
+
+def _joined(sign: str, parts: list[str]) -> str:
+    return parts[0] if len(parts) == 1 else f" {sign} ".join(f"({each})" for each in parts)
+
+
+def meeting_point(split: Node, graph: Graph) -> Node:
+    """The first node that every way from the split to the end passes."""
+    for candidate in reached(targets(split), targets):
+        around = reached(targets(split), lambda node: [] if node is candidate else targets(node))  # noqa: B023
+        if candidate is not split and (candidate is graph.end or graph.end not in around):
+            return candidate
+    return graph.end
+
+
+def has_loop(ordered: list[Node]) -> bool:
+    place = {node: index for index, node in enumerate(ordered)}
+    return any(place.get(target, len(place)) <= place[node] for node in ordered for target in targets(node))
+
+
+class Block:
+    """The nodes from `first` up to `last`, as the activities of one phase."""
+
+    def __init__(self, first: Node, last: Node, entries: dict[Node, Entry], variables: Variables, refusals: Refusals):
+        self._variables, self._refusals = variables, refusals
+        self._decisions: dict[Node, Decision] = {}
+        self.activities: list[Entry] = []
+        self.nodes = [n for n in reached([first], lambda n: [] if n is last else targets(n)) if n is not last]
+        if has_loop(self.nodes):
+            refusals.add(first.element, "a loop runs through its branches; put the loop in a sub-process")
+            return
+        self._guards: dict[Edge, Guard] = {}
+        waits: dict[Node, list[str]] = {}
+        for node in self.nodes:
+            edges = [] if node is first else node.incoming
+            if any(edge not in self._guards for edge in edges) and node.role != "end":
+                refusals.add(node.element, f'a flow from outside enters the branches of "{first.id}" here')
+            if node.role == "phase" or (node.role == "end" and triggers(node.element)):
+                refusals.add(node.element, "it cannot stand in a branch that runs beside others")
+            edges = [edge for edge in edges if edge in self._guards]
+            guard = self._merge(node, edges) if edges else {frozenset()}
+            after = list(dict.fromkeys(each for edge in edges for each in waits[edge.source]))
+            decides = node.splits and node.role != "parallel"
+            if node in entries:
+                after = self._add(entries[node], after, self._written(guard))
+            elif decides:
+                decision = self._decisions[node] = Decision(node, variables)
+                self._check_steady(node, last)
+                if decision.asks:
+                    after = self._add(decision.question(), after, [*self._written(guard), *decision.undecided()])
+            waits[node] = after
+            for edge in node.outgoing:
+                self._guards[edge] = {way | {edge} for way in guard} if decides else guard
+        inner = [edge for edge in last.incoming if edge in self._guards]
+        self._merge(last, inner)
+        if last.role == "parallel" and len(inner) < len(last.incoming):
+            refusals.add(last.element, f'it also waits for a flow that does not come from "{first.id}"')
+        if last.role == "end" and triggers(last.element):
+            refusals.add(last.element, "it would stop the branches that are still running")
+
+    def _add(self, entry: Entry, after: list[str], conditions: list[str]) -> list[str]:
+        added = ({"after": after} if after else {}) | ({"when": _joined("&&", conditions)} if conditions else {})
+        self.activities.append(entry | {"config": entry["config"] | added})
+        return [entry["activityId"]]
+
+    def _written(self, guard: Guard) -> list[str]:
+        if frozenset() in guard:
+            return []
+        ways = (sorted(way, key=lambda edge: self.nodes.index(edge.source)) for way in guard)
+        each = (_joined("&&", [self._decisions[edge.source].taken(edge) for edge in way]) for way in ways)
+        return [_joined("||", sorted(each))]
+
+    def _check_steady(self, gateway: Node, last: Node) -> None:
+        """Each task of a branch tests the condition anew, so nothing in the phase may change it meanwhile."""
+        earlier = set(reached([gateway], lambda node: [e.source for e in node.incoming if node is not self.nodes[0]]))
+        for name in (name for edge in gateway.outgoing if edge.condition for name in edge.condition.needs):
+            for writer in self._variables.writers[name]:
+                if writer in self.nodes and writer not in earlier:
+                    reason = f'"{writer.id}" sets "{name}" before the branches meet at "{last.id}"'
+                    self._refusals.add(gateway.element, reason)
+
+    def _merge(self, node: Node, edges: list[Edge]) -> Guard:
+        guards = [self._guards[edge] for edge in edges]
+        if node.role == "parallel":
+            if any(guard != guards[0] for guard in guards):
+                self._refusals.add(node.element, "it waits for every branch, but a condition may skip one of them")
+        elif node.role not in ("inclusive", "end") and not all(
+            _exclude(*ways) for pair in combinations(guards, 2) for ways in product(*pair)
+        ):
+            reason = (
+                "branches that run together meet here, so it would run twice; join them with a gateway like their split"
+            )
+            self._refusals.add(node.element, reason)
+        guard = _simplified({way for each in guards for way in each})
+        if len(guard) > MAX_WAYS:
+            self._refusals.add(node.element, f"there are more than {MAX_WAYS} ways to reach it within one phase")
+            return {frozenset()}
+        return guard
+
+
+def _exclude(one: frozenset[Edge], other: frozenset[Edge]) -> bool:
+    return any(a.source is b.source and a is not b and a.source.role == "exclusive" for a, b in product(one, other))
+
+
+def _simplified(guard: Guard) -> Guard:
+    """A gateway always takes some flow, so ways that differ only in covering all of its flows are one."""
+    while True:
+        shorter = {
+            way - {edge}
+            for way in guard
+            for edge in way
+            if all(way - {edge} | {other} in guard for other in edge.source.outgoing)
+        }
+        if shorter <= guard:
+            return {way for way in guard if not any(other < way for other in guard)}
+        guard = guard | shorter

@@ -1,0 +1,371 @@
+"""Diagrams are imported and run along each branch; definitions are exported, edited and imported again."""
+
+import itertools
+import json
+import re
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pytest
+from defusedxml.ElementTree import fromstring
+from typer import Typer
+from typer.testing import CliRunner
+
+from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.authoring.bpmn.conditions import translated, variable
+from phaseline.orchestrator.authoring.bpmn.document import MODEL, kind
+from phaseline.orchestrator.authoring.bpmn.exporting import bpmn_of
+from phaseline.orchestrator.authoring.bpmn.importing import definition_from
+from phaseline.orchestrator.cli.commands import converting
+from phaseline.orchestrator.core.definition.compile import compile_definition
+from phaseline.orchestrator.core.errors import Invalid, Unreadable
+from phaseline.orchestrator.core.expressions import holds
+from support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT.parent / "shared" / "inputs" / "bpmn"
+DEFINITIONS = sorted([*ROOT.glob("definitions/*/definition.json"), *ROOT.glob("tests/definition/samples/good/*")])
+EACH = '<multiInstanceLoopCharacteristics c:collection="${scores}" c:elementVariable="score"/>'
+
+
+def body(nodes, flows):
+    """Nodes are `kind:id`, or XML. Flows are `a>b>c`, with `?condition` or `?default` after the last."""
+    written = [each if "<" in each else '<{} id="{}"/>'.format(*each.split(":")) for each in nodes]
+    text = "".join(written)
+    for flow in flows:
+        path, _, condition = flow.partition("?")
+        for source, target in itertools.pairwise(path.split(">")):
+            flow_id, inner = f"{source}_{target}", ""
+            if condition == "default":
+                text = text.replace(f'id="{source}"', f'id="{source}" default="{flow_id}"')
+            elif condition:
+                inner = f"<conditionExpression>{escape(condition)}</conditionExpression>"
+            text += f'<sequenceFlow id="{flow_id}" sourceRef="{source}" targetRef="{target}">{inner}</sequenceFlow>'
+    return text
+
+
+def diagram(nodes, *flows):
+    spaces = f'xmlns="{MODEL}" xmlns:sf="urn:sf" xmlns:c="urn:camunda"'
+    content = body(["startEvent:s", "endEvent:e", *nodes], flows)
+    return f'<definitions {spaces}><process id="p">{content}</process></definitions>'
+
+
+def imported(text):
+    return definition_from(text.encode() if isinstance(text, str) else text, "unnamed", Limits())
+
+
+def refused(text):
+    with pytest.raises(Invalid) as caught:
+        imported(text)
+    return [fault.path for fault in caught.value.errors]
+
+
+def sample(name):
+    if not SAMPLES.is_dir():
+        pytest.skip("the sample diagrams are not beside the repository")
+    return (SAMPLES / f"{name}.bpmn").read_bytes()
+
+
+def activities_of(definition):
+    for activity in definition.get("activities", []):
+        yield activity
+        yield from activities_of(activity["config"].get("definition", {}))
+
+
+async def install(rig, definition, result=None):
+    async def stand_in(ctx):
+        return result
+
+    for activity in activities_of(definition):
+        if activity["type"] == "TASK":
+            rig.skill(stand_in, activity["activityId"])
+    session = await rig.open()
+    for activity in activities_of(definition):
+        if called := activity["config"].get("definitionId"):
+            pause = {"activityId": "pause", "type": "WAIT", "config": {"duration": 0}}
+            await session.submit({"definitionId": called, "activities": [pause]})
+    await session.submit(definition)
+    return session
+
+
+async def run(session, definition, given=None, answer=lambda request: None):
+    """The ids of the activities that ran."""
+    flow = await session.start(definition["definitionId"], given)
+    for _ in range(30):
+        if not (state := await flow.wait()).requests:
+            break
+        request = state.requests[0]
+        await flow.respond("approve", request=request, value=answer(request), by=(request.assignees or [None])[0])
+    assert state.status == "completed", state.error
+    return {each.activity_id for each in state.activities if each.status == "completed"}
+
+
+def values_of(schema):
+    if "enum" in schema or "examples" in schema:
+        return schema.get("enum") or [*schema["examples"], "something else"]
+    if schema["type"] == "object":
+        names = schema.get("required", [])
+        choices = itertools.product(*(values_of({"type": "string"} | schema["properties"][name]) for name in names))
+        return [dict(zip(names, each, strict=True)) for each in choices]
+    return {"boolean": [True, False], "number": [1, 9], "string": ["ann"], "array": [["x", "y"]]}[schema["type"]]
+
+
+WAYS = {
+    "activiti-A.2.0": 3,
+    "bpmnio-C.1.1": 3,
+    "camunda-job-announcement": 2,
+    "enterprise-explorer-A.2.0": 3,
+    "miwg-ref-A.2.1": 4,
+    "miwg-ref-C.1.1": 5,
+    "miwg-ref-C.7.0": 2,
+    "signavio-C.1.1": 3,
+    "slickflow-askforleave": 2,
+    "slickflow-contract": 1,
+    "slickflow-eorder": 16,
+    "slickflow-subprocess": 1,
+}
+
+
+@pytest.mark.parametrize("name", WAYS)
+async def test_a_sample_runs_to_its_end_along_each_branch(rig, name):
+    definition = imported(sample(name))
+    session = await install(rig, definition, {"Selected platforms": ["one", "two"]})
+    given = values_of(definition.get("inputSchema", {"type": "object"}))[0]
+    scripts, ran, ways = [[]], set(), 0
+    while scripts:
+        script, made, asked = scripts.pop(), [], {}
+
+        def answer(request, script=script, made=made, asked=asked):
+            values = values_of(request.schema) if request.schema else [None]
+            if request.activity_id in asked:  # Round a loop, where another answer leads out.
+                asked[request.activity_id] = (asked[request.activity_id] + 1) % len(values)
+            else:
+                if len(made) >= len(script):
+                    scripts.extend([*made, other] for other in range(1, len(values)))
+                made.append(script[len(made)] if len(made) < len(script) else 0)
+                asked[request.activity_id] = made[-1]
+            return values[asked[request.activity_id]]
+
+        ran |= await run(session, definition, given, answer)
+        ways += 1
+    tasks = {
+        each.get("id"): " ".join(each.get("name").split())
+        for each in fromstring(sample(name)).iter()
+        if each.tag.startswith(f"{{{MODEL}") and re.fullmatch(r"task|\w+Task|subProcess|callActivity", kind(each))
+    }
+    assert ways == WAYS[name]
+    assert set(tasks) <= ran | set(rig.counts())
+    assert tasks.items() <= {each["activityId"]: each.get("displayName") for each in definition["activities"]}.items()
+    assert imported(bpmn_of(definition, Limits())) == definition
+    assert meaning(imported(redrawn(definition))) == meaning(definition)
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("bpmnio-A.4.0", ["process", "messageFlow", "messageFlow"]),
+        ("camunda-loan-granting", ["serviceTask"]),
+        ("camunda-parse-bpmn", ["endEvent", "serviceTask", "scriptTask"]),
+        ("miwg-ref-A.3.0", ["boundaryEvent", "boundaryEvent"]),
+    ],
+)
+def test_the_other_samples_are_refused_by_element(name, kinds):
+    places = [each.split(" ") for each in refused(sample(name))]
+    assert [each[0] for each in places] == kinds
+    assert all(f"id={each[1]}".encode() in sample(name) for each in places)
+
+
+@pytest.mark.parametrize(
+    ("source", "true_of", "false_of"),
+    [
+        ("${a}", True, False),
+        ("#{!a}", False, True),
+        ("= a", True, False),
+        ('a="Y"', "Y", "N"),
+        ("${a gt 2 and not (a eq 5)}", 3, 5),
+        ("= a.b <> 'x and y'", {"b": "x"}, {"b": "x and y"}),
+        ("${a / 2 > 1}", 3, 2),
+        ("not(bpmn:getDataObject('a'))", False, True),
+    ],
+)
+def test_conditions(source, true_of, false_of):
+    condition = translated(source).written(variable)
+    assert (holds(condition, {"a": true_of}), holds(condition, {"a": false_of})) == (True, False)
+
+
+async def test_an_inclusive_split_takes_each_branch_that_holds_or_else_its_default(rig):
+    nodes = ["inclusiveGateway:g", "task:a", "task:b", "task:c", "inclusiveGateway:j", "task:z"]
+    definition = imported(diagram(nodes, "s>g", "g>a?${n > 1}", "g>b?${n > 2}", "g>c?default", "a>j", "b>j", "c>j>z>e"))
+    session = await install(rig, definition)
+    assert definition["inputSchema"]["required"] == ["n"]
+    assert [await run(session, definition, {"n": n}) for n in (1, 2, 3)] == [set("cz"), set("az"), set("abz")]
+
+
+async def test_an_exclusive_split_beside_another_branch_takes_the_first_that_holds(rig):
+    nodes = ["parallelGateway:f", "exclusiveGateway:g", "exclusiveGateway:m", "parallelGateway:j"]
+    nodes += [f"task:{each}" for each in "abcdz"]
+    flows = ["s>f>g", "g>a?n>2", "g>b?n>1", "g>m?default", "a>m", "b>m>c>j", "f>d>j>z>e"]
+    definition = imported(diagram(nodes, *flows))
+    session = await install(rig, definition)
+    assert [await run(session, definition, {"n": n}) for n in (1, 2, 3)] == [set("cdz"), set("bcdz"), set("acdz")]
+
+
+async def test_a_person_picks_several_branches_of_an_inclusive_split_without_conditions(rig):
+    definition = imported(diagram(["inclusiveGateway:g", "task:a", "task:b", "task:c"], "s>g>a>e", "g>b>e", "g>c>e"))
+    assert await run(await install(rig, definition), definition, answer=lambda request: ["a", "c"]) == set("gac")
+
+
+async def test_the_latest_of_two_tasks_supplies_a_variable(rig):
+    nodes = ["userTask:a", "userTask:b", "exclusiveGateway:g"]
+    definition = imported(diagram(nodes, "s>a>g", "g>e?${ok}", "g>b?${!ok}", "b>g"))
+    answers = [True, False, False]
+    await run(await install(rig, definition), definition, answer=lambda request: {"ok": answers.pop()})
+    assert answers == []
+
+
+async def test_a_sub_process_runs_for_each_item_of_a_skills_result(rig):
+    inner = body(["exclusiveGateway:g", "task:yes", "task:no"], ["g>yes?${score > limit}", "g>no?default"])
+    nodes = ["serviceTask:rate", f'<subProcess id="sub">{EACH}{inner}</subProcess>']
+    definition = imported(diagram(nodes, "s>rate>sub>e"))
+    await run(await install(rig, definition, {"scores": [9, 1, 7]}), definition, {"limit": 5})
+    assert rig.counts() == {"rate": 1, "yes": 2, "no": 1}
+
+
+async def test_a_sub_process_gives_what_is_read_after_it(rig):
+    nodes = [f'<subProcess id="sub">{body(["userTask:ask", "userTask:say"], ["ask>say"])}</subProcess>']
+    definition = imported(diagram([*nodes, "task:a", "task:b"], "s>sub", "sub>a?${ok}", "sub>b?default"))
+    session = await install(rig, definition)
+    for ok, expected in ((True, "a"), (False, "b")):
+        ran = await run(session, definition, answer=lambda request, ok=ok: request.schema and {"ok": ok})
+        assert ran == {"sub", expected}
+
+
+async def test_a_task_loops_while_its_condition_holds(rig):
+    loop = "<standardLoopCharacteristics><loopCondition>${more}</loopCondition></standardLoopCharacteristics>"
+    definition = imported(diagram([f'<userTask id="a">{loop}</userTask>'], "s>a>e"))
+    answers = [False, True, True]
+    await run(await install(rig, definition), definition, answer=lambda request: {"more": answers.pop()})
+    assert answers == []
+
+
+def timer(tag, text):
+    return f"<timerEventDefinition><{tag}>{text}</{tag}></timerEventDefinition>"
+
+
+async def test_a_boundary_timer_takes_over_from_a_user_task(rig):
+    event = f'<boundaryEvent id="t" attachedToRef="a">{timer("timeDuration", "PT1H")}</boundaryEvent>'
+    definition = imported(diagram(["userTask:a", event, "task:late", "task:timely"], "s>a>timely>e", "t>late>e"))
+    session = await install(rig, definition)
+    assert await run(session, definition) == {"a", "timely"}
+    await (await session.start("p")).wait()
+    rig.clock.advance(3_600_000)
+    await until(lambda: rig.counts() == {"timely": 1, "late": 1})
+
+
+def test_timers_agents_and_performers():
+    agent = '<sf:AIService TYPE="agent" toolsetname="Stock" McpServerURL="https://tools.example/mcp"/>'
+    nodes = [
+        f'<intermediateCatchEvent id="t">{timer("timeDuration", "P2D")}</intermediateCatchEvent>',
+        f'<serviceTask id="a" name="Count {{{{x"><extensionElements>{agent}</extensionElements></serviceTask>',
+        '<task id="h"><extensionElements><sf:performer name="Boss" outerCode="boss"/></extensionElements></task>',
+    ]
+    start = f'<startEvent id="s">{timer("timeCycle", "0 0 9 ? * MON")}</startEvent>'
+    definition = imported(diagram(nodes, "s>t>a>h>e").replace('<startEvent id="s"/>', start))
+    wait, agent, human = definition["activities"]
+    assert definition["schedule"] == {"cron": "0 0 9 * * MON"}
+    assert (wait["type"], wait["config"]) == ("WAIT", {"duration": "P2D"})
+    assert (agent["type"], agent["config"]["toolSetName"]) == ("AGENT", "Stock")
+    assert agent["config"]["mcpServerUrl"] == "https://tools.example/mcp"
+    assert (human["type"], human["config"]["assignees"]) == ("HUMAN", ["boss"])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "flows", "place"),
+    [
+        ("parallelGateway:g task:a task:b task:z", "s>g>a>z>e g>b>z", 'task "z"'),
+        ("exclusiveGateway:g task:a task:b parallelGateway:j", "s>g>a>j>e g>b>j", 'parallelGateway "j"'),
+        ("parallelGateway:g task:a task:b exclusiveGateway:x", "s>g>a>x>a x>e g>b>e", 'parallelGateway "g"'),
+        ("task:a task:lost", "s>a>e", 'task "lost"'),
+        ("task:a", "s>a>e a>nowhere", 'sequenceFlow "a_nowhere"'),
+        ("eventBasedGateway:g", "s>g>e", 'eventBasedGateway "g"'),
+        ("exclusiveGateway:g task:a", "s>g>a>e g>e?${bean.check(a)}", 'sequenceFlow "g_e"'),
+        ("callActivity:a", "s>a>e", 'callActivity "a"'),
+        ("task:a/b", "s>a/b>e", 'task "a/b"'),
+    ],
+)
+def test_what_cannot_be_kept_is_refused(nodes, flows, place):
+    assert set(refused(diagram(nodes.split(), *flows.split()))) == {place}
+
+
+@pytest.mark.parametrize(
+    ("declared", "codec", "name"),
+    [
+        ("UTF-8", "utf-8-sig", "审批"),
+        ("UTF-16", "utf-16", "审批"),
+        ("UTF-16", "utf-16-be", "审批"),
+        ("UTF-8", "utf-16", "审批"),
+        ("UTF-16", "utf-8", "审批"),
+        ("GB2312", "gb2312", "审批"),
+        ("ISO-8859-1", "latin-1", "klären"),
+    ],
+)
+def test_encodings(declared, codec, name):
+    text = f'<?xml version="1.0" encoding="{declared}"?>' + diagram([f'<task id="a" name="{name}"/>'], "s>a>e")
+    assert imported(text.encode(codec))["activities"][0]["displayName"] == name
+
+
+def test_entities_are_not_expanded():
+    with pytest.raises(Unreadable, match="entities"):
+        imported('<!DOCTYPE d [<!ENTITY x "text">]>' + diagram(['<task id="a" name="&x;"/>'], "s>a>e"))
+
+
+def redrawn(definition):
+    """An export without the definition as written, so that an import has only the diagram to go by."""
+    return re.sub(r"<phaseline:source>.*</phaseline:source>", "", bpmn_of(definition, Limits()))
+
+
+def meaning(definition):
+    plan = compile_definition(definition).plan
+    return {
+        each.id: (each.phase_id, each.type, each.display_name, each.when, set(each.after), each.input, each.for_each)
+        for each in plan.activities
+    }
+
+
+@pytest.mark.parametrize("path", DEFINITIONS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_an_export_is_laid_out_and_imports_back(path):
+    source = compile_definition(path.read_bytes(), name=path.name, default_id="example").source
+    text = bpmn_of(source, Limits())
+    assert imported(text) == source
+    assert meaning(imported(redrawn(source))) == meaning(source)
+    root = fromstring(text)
+    process = root.find(f"{{{MODEL}}}process")
+    drawn = [each.get("bpmnElement") for each in root.iter() if each.get("bpmnElement")]
+    assert sorted(drawn) == sorted(each.get("id") for each in process.iter() if each.get("id"))
+
+
+def test_edits_to_an_export_win_over_what_it_embeds():
+    source = {
+        "definitionId": "订单 1",
+        "phases": [{"phaseId": "one", "activities": ["a", "检查"], "next": [{"when": "a > 1", "to": "one"}]}],
+        "activities": [{"activityId": "a", "config": {"agentConfig": {"retryCount": 2}}}],
+    }
+    text = bpmn_of(source, Limits()).replace('name="a"', 'name="Renamed"').replace("a &gt; 1</", "a &gt; 5</")
+    added = '<bpmn:userTask id="new"/><bpmn:sequenceFlow id="f" sourceRef="new" targetRef="a"/><bpmn:serviceTask id="a"'
+    edited = imported(text.replace('targetRef="a"', 'targetRef="new"').replace('<bpmn:serviceTask id="a"', added))
+    plan = compile_definition(edited).plan
+    assert (plan.id, plan.phases[0].activities) == ("订单 1", ["new", "a", "检查"])
+    assert plan.phases[0].next[0].when == "a > 5"
+    first = plan.activity["a"]
+    assert (first.display_name, first.after, first.policy.retry_count) == ("Renamed", ["new"], 2)
+
+
+def test_the_commands(tmp_path):
+    app = Typer()
+    for command in converting.COMMANDS:
+        app.command(command.__name__.rstrip("_"))(command)
+    path = tmp_path / "starter.bpmn"
+    path.write_bytes(CliRunner().invoke(app, ["export", str(ROOT / "definitions" / "starter")]).stdout_bytes)
+    printed = json.loads(CliRunner().invoke(app, ["import", str(path)]).stdout)
+    written = (ROOT / "definitions" / "starter" / "definition.json").read_bytes()
+    assert printed == compile_definition(written, default_id="starter").source
