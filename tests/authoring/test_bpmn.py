@@ -91,13 +91,15 @@ async def install(rig, definition, result=None):
 async def run(session, definition, given=None, answer=lambda request: None):
     """The ids of the activities that ran."""
     flow = await session.start(definition["definitionId"], given)
+    asked = set()
     for _ in range(30):
         if not (state := await flow.wait()).requests:
             break
         request = state.requests[0]
+        asked |= {request.activity_id} if request.flow_id == flow.id else set()
         await flow.respond("approve", request=request, value=answer(request), by=(request.assignees or [None])[0])
     assert state.status == "completed", state.error
-    return {each.activity_id for each in state.activities if each.status == "completed"}
+    return asked | {each.activity_id for each in state.activities if each.status == "completed"}
 
 
 def values_of(schema):
@@ -136,7 +138,7 @@ async def test_a_sample_runs_to_its_end_along_each_branch(rig, name):
         script, made, asked = scripts.pop(), [], {}
 
         def answer(request, script=script, made=made, asked=asked):
-            values = values_of(request.schema) if request.schema else [None]
+            values = values_of(request.value_schema) if request.value_schema else [None]
             if request.activity_id in asked:  # Round a loop, where another answer leads out.
                 asked[request.activity_id] = (asked[request.activity_id] + 1) % len(values)
             else:
@@ -233,11 +235,18 @@ async def test_a_sub_process_runs_for_each_item_of_a_skills_result(rig):
 
 async def test_a_sub_process_gives_what_is_read_after_it(rig):
     nodes = [f'<subProcess id="sub">{body(["userTask:ask", "userTask:say"], ["ask>say"])}</subProcess>']
-    definition = imported(diagram([*nodes, "task:a", "task:b"], "s>sub", "sub>a?${ok}", "sub>b?default"))
+    definition = imported(diagram([*nodes, "task:a", "task:b"], "s>sub", "sub>a?${ok}", "a>e", "sub>b?default"))
     session = await install(rig, definition)
     for ok, expected in ((True, "a"), (False, "b")):
-        ran = await run(session, definition, answer=lambda request, ok=ok: request.schema and {"ok": ok})
+        ran = await run(session, definition, answer=lambda request, ok=ok: request.value_schema and {"ok": ok})
         assert ran == {"sub", expected}
+
+
+async def test_the_input_supplies_what_a_skill_in_a_sub_process_does_not(rig):
+    inner = body(["task:a", "task:yes", "task:no"], ["a>yes?${score > limit}", "a>no?default"])
+    definition = imported(diagram([f'<subProcess id="sub">{EACH}{inner}</subProcess>'], "s>sub>e"))
+    await run(await install(rig, definition), definition, {"limit": 5, "scores": [9, 1, 7]})
+    assert rig.counts() == {"a": 3, "yes": 2, "no": 1}
 
 
 async def test_a_task_loops_while_its_condition_holds(rig):
@@ -246,6 +255,16 @@ async def test_a_task_loops_while_its_condition_holds(rig):
     answers = [False, True, True]
     await run(await install(rig, definition), definition, answer=lambda request: {"more": answers.pop()})
     assert answers == []
+
+
+async def test_leaving_a_loop_at_max_visits_enters_no_other_branch(rig):
+    nodes = ["task:check", "exclusiveGateway:g", "task:fix", "task:pay"]
+    definition = imported(diagram(nodes, "s>check>g", "g>fix?${!ok}", "g>pay?${ok}", "fix>check", "pay>e"))
+    flow = await (await install(rig, definition, {"ok": False})).start("p")
+    await flow.wait()
+    await flow.respond("skip")
+    await flow.result()
+    assert rig.counts() == {"check": 10, "fix": 10}
 
 
 def timer(tag, text):
@@ -326,8 +345,12 @@ def redrawn(definition):
 
 def meaning(definition):
     plan = compile_definition(definition).plan
+
+    def earlier(activity):
+        return {each for before in activity.after for each in (before, *earlier(plan.activity[before]))}
+
     return {
-        each.id: (each.phase_id, each.type, each.display_name, each.when, set(each.after), each.input, each.for_each)
+        each.id: (each.phase_id, each.type, each.display_name, each.when, earlier(each), each.input, each.for_each)
         for each in plan.activities
     }
 
@@ -337,7 +360,7 @@ def test_an_export_is_laid_out_and_imports_back(path):
     source = compile_definition(path.read_bytes(), name=path.name, default_id="example").source
     text = bpmn_of(source, Limits())
     assert imported(text) == source
-    assert meaning(imported(redrawn(source))) == meaning(source)
+    assert compile_definition(imported(redrawn(source))).digest == compile_definition(source).digest
     root = fromstring(text)
     process = root.find(f"{{{MODEL}}}process")
     drawn = [each.get("bpmnElement") for each in root.iter() if each.get("bpmnElement")]

@@ -106,7 +106,8 @@ class Draft:
         for each in extensions(element, "field"):
             params[each.get("name", "")] = attribute(each, "stringValue") or "".join(each.itertext()).strip()
         params |= {each.get("key", ""): each.get("value", "") for each in extensions(element, "header")}
-        params |= {"type": each.get("type", "") for each in extensions(element, "taskDefinition")}
+        for each in extensions(element, "taskDefinition"):
+            params["type"] = each.get("type", "")
         self.config |= {"params": params} if params else {}
         return "TASK"
 
@@ -177,6 +178,14 @@ class Draft:
             names = [attribute(loop, "elementVariable"), *map(name_of, children(loop, "inputDataItem"))]
             names += [each.get("inputElement", "") for each in extensions(loop, "loopCharacteristics")]
             self.item_name = next(filter(None, names), "")
+        self._read_mappings()
+        if not children(element, "multiInstanceLoopCharacteristics"):
+            for name in self._associated():
+                if self._variables.writers[name]:
+                    self.give(name, reference(name, {}))
+
+    def _read_mappings(self) -> None:
+        element = self._element
         for sort in ("outputParameter", "output", "out"):
             for each in extensions(element, sort):
                 if not each.get("variables") and (sort != "out" or each.get("source") != each.get("target")):
@@ -195,10 +204,6 @@ class Draft:
                 self.give(each.get("name", ""), translated(text, None))
             else:
                 self.config.setdefault("params", {})[each.get("name", "")] = text
-        if not children(element, "multiInstanceLoopCharacteristics"):
-            for name in self._associated():
-                if self._variables.writers[name]:
-                    self.give(name, reference(name, {}))
 
     def _associated(self) -> list[str]:
         sources = (text_of(each, "sourceRef") for each in children(self._element, "dataInputAssociation"))

@@ -108,7 +108,8 @@ def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def _tokens(source: str) -> list[tuple[str, str]]:
     wrapped = _WRAPPED.fullmatch(source)
     code = (wrapped[1] or wrapped[2] or "" if wrapped else source).strip()
-    tokens, place = [], 0
+    tokens: list[tuple[str, str]] = []
+    place = 0
     while place < len(code) or not tokens:
         if not (match := _TOKEN.match(code, place)):
             raise Unkept(f'the expression {source} has no translation from "{code[place:].strip()[:20]}" on')

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.authoring.bpmn.activities import Draft
-from phaseline.orchestrator.authoring.bpmn.conditions import Formula, literal, reference
+from phaseline.orchestrator.authoring.bpmn.conditions import Formula, literal, reference, variable
 from phaseline.orchestrator.authoring.bpmn.document import (
     Refusals,
     Unkept,
@@ -123,11 +123,17 @@ class _Importer:
             self._children[key] = self.definition(node.element, outputs)
         child = draft.config["definition"] = self._children[key]
         if draft.settings is None:
-            schema = child.get("inputSchema", {})
+            schema, optional = child.get("inputSchema", {}), []
             for name, each in schema.get("properties", {}).items():
-                if name in schema.get("required", []) or variables.is_known(name):
+                if name in schema.get("required", []) or name == draft.item_name or variables.is_known(name):
                     draft.give(name, reference(name, each), from_input=False)
-            if draft.inputs:
+                else:
+                    optional.append(name)
+                    variables.inputs.setdefault(name, each)
+            if draft.inputs:  # It no longer gets the flow's input whole.
+                for name in optional:
+                    draft.inputs[name] = Formula([f"{literal(name)} in vars ? {variable(name)} : null"])
+                    schema["properties"][name] = {}
                 draft.inputs.setdefault("outer", Formula(["vars"]))
 
     def _block(self, graph: Graph, entries: dict[Node, Entry], variables: Variables) -> list[Entry]:

@@ -42,9 +42,19 @@ class Phases:
                 self._add(({"phaseId": decision.id}, [decision.question()]), self._answers(decision))
         if not self.phases:
             self._add(({"phaseId": graph.start.id}, [pause(graph.start.id)]), [{"to": END}])
+        self._tidy_rules()
+
+    def _tidy_rules(self) -> None:
+        passed = set()
         for phase, following in zip(self.phases, [*(each["phaseId"] for each in self.phases[1:]), END], strict=True):
-            if phase["next"] == [{"to": following}]:
-                del phase["next"]
+            passed.add(phase["phaseId"])
+            *rules, last = phase.pop("next")
+            if last["to"] in passed and following != END:
+                # Leaving the loop at maxVisits would otherwise fall into whichever branch is listed next.
+                rules += [{"when": "true"} | last, {"to": END}]
+            elif last["to"] != following:
+                rules.append(last)
+            phase |= {"next": rules} if rules else {}
 
     def _add(self, contents: Contents, rules: list[Entry]) -> None:
         keys, activities = contents

@@ -85,7 +85,7 @@ class Variables:
                 self.inputs[name] = merged(self.inputs.get(name, {}), schema)
 
     def is_known(self, name: str) -> bool:
-        return name in self._declared or name in self._results
+        return name in self._declared or name in self._results or bool(self.writers[name])
 
     def read(self, name: str) -> str:
         if not (writers := self.writers[name]):
@@ -101,7 +101,8 @@ class Variables:
         """Tasks that set the same variable share a key, so that the latest result wins."""
         shared = [name for name in self.written[node] if name in self._needed and len(self.writers[name]) > 1]
         if not shared:
-            return attribute(node.element, "resultVariable") or node.id
+            hides_an_input = node.id in self.inputs and node.timer is None
+            return attribute(node.element, "resultVariable") or (f"{node.id}_result" if hides_an_input else node.id)
         for other in {other: None for name in shared for other in self.writers[name]}:
             differ = (self.written[other].keys() ^ self.written[node].keys()) & self._needed
             if differ or is_human(other.element) != is_human(node.element) or node.timer is not None:
