@@ -53,7 +53,7 @@ class Canvas:
             x += width + GAP
         self.bottom = GAP + tallest
         detours = sum(target.column != source.column + 1 for _, source, target in self.flows)
-        return x, self.bottom + GAP + 20 * detours
+        return x, self.bottom + GAP + 30 * detours
 
     def draw(self, plane: Element, left: int = 0, top: int = 0) -> None:
         for shape in self.shapes:
@@ -71,7 +71,7 @@ class Canvas:
             end = (target.x, target.y + target.height // 2)
             bends = [(end[0] - GAP // 2, start[1]), (end[0] - GAP // 2, end[1])] if start[1] != end[1] else []
             if target.column != source.column + 1:  # It passes under all the shapes.
-                lane += 20
+                lane += 30
                 out, back = start[0] + GAP // 3, end[0] - GAP // 3
                 bends = [(out, start[1]), (out, lane), (back, lane), (back, end[1])]
             drawn = _refer(plane, "bpmndi:BPMNEdge", flow)

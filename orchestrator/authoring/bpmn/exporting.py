@@ -210,8 +210,8 @@ class _Writer:
         if isinstance(work, Wait):
             self._wait(element, work)
         elif activity.for_each:
-            is_sequential = str(activity.max_concurrency == 1).lower()
-            loop = SubElement(element, "bpmn:multiInstanceLoopCharacteristics", isSequential=is_sequential)
+            order = {"isSequential": "true"} if activity.max_concurrency == 1 else {}  # Modellers drop a "false".
+            loop = SubElement(element, "bpmn:multiInstanceLoopCharacteristics", order)
             SubElement(
                 SubElement(loop, "bpmn:extensionElements"), "phaseline:forEach", language=CEL
             ).text = activity.for_each
