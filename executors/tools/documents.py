@@ -1,5 +1,6 @@
 """A declarative tool set as it is written and stored, and all that can be wrong with one."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,16 @@ from phaseline.executors.tools.secrets import sounds_secret
 
 PLACEHOLDER = re.compile(r"\{\{\s*(?:(args|config)\.([^{}]+?)|idempotencyKey)\s*\}\}")
 BASE_URL = re.compile(r"\{\{\s*config\.([^{}]+?)\s*\}\}(?=[/?]|$)")
+
+STYLES = {
+    "path": ("simple", "label", "matrix", "json"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject", "json"),
+    "header": ("simple", "json"),
+    "cookie": ("form", "json"),
+    "form": ("form", "spaceDelimited", "pipeDelimited", "deepObject", "json"),
+    "multipart": ("json", "file"),
+}
+"""By a parameter's place, or in a body by the body's type. The first is OpenAPI's default."""
 
 _LITERAL_ORIGIN = re.compile(r"https?://[^/?#@{}\\\s]+(?=[/?]|$)", re.I)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -44,11 +55,22 @@ class Parameter(_Part):
         None, description="Default: string, unless there is a schema"
     )
     required: bool = False
-    place: Annotated[Literal["path", "query", "header", "body"], _Lower] | None = Field(None, alias="in")
+    place: Annotated[Literal["path", "query", "header", "cookie", "body"], _Lower] | None = Field(None, alias="in")
+    sent_as: str | None = Field(None, min_length=1, description="Its name in the request. Default: its own")
+    style: str | None = Field(None, description="How a list or an object is written, as in OpenAPI")
+    explode: bool | None = Field(None, description="Default: true for the style form")
     description: str | None = None
     enum: list[Any] | None = None
     default: Any = None
     value_schema: dict[str, Any] | None = Field(None, alias="schema", description="Further JSON Schema keywords")
+
+    @property
+    def wire_name(self) -> str:
+        return self.sent_as or self.name
+
+    @property
+    def explodes(self) -> bool:
+        return self.style == "form" if self.explode is None else self.explode
 
     @property
     def json_schema(self) -> dict[str, Json]:
@@ -57,16 +79,23 @@ class Parameter(_Part):
         return (self.value_schema or {}) | {key: value for key, value in own.items() if value is not None}
 
 
+class BasicAuth(_Part):
+    username: str
+    password: str
+
+
 class HttpTool(_Part):
     name: str
     description: str = ""
     type: Annotated[Literal["http"], _Lower] = "http"
-    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], _Upper] = "GET"
+    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"], _Upper] = "GET"
     url: str
     headers: dict[str, str] = {}
+    basic_auth: BasicAuth | None = None
     body: Any = None
-    body_type: Annotated[Literal["json", "form"], _Lower] = "json"
+    body_type: Annotated[Literal["json", "form", "multipart", "text", "binary"], _Lower] = "json"
     parameters: list[Parameter] = []
+    definitions: dict[str, Any] = Field({}, alias="$defs", description="What the parameters' schemas refer to")
     response_mapping: str | None = Field(None, description="A JSONPath")
     effect: Annotated[Literal["RETRYABLE", "ONCE"], _Upper] = "RETRYABLE"
     timeout: Annotated[int | str, BeforeValidator(_duration)] = "30s"
@@ -75,11 +104,16 @@ class HttpTool(_Part):
     def json_schema(self) -> dict[str, Json]:
         properties = {each.name: each.json_schema for each in self.parameters}
         required = [each.name for each in self.parameters if each.required and each.default is None]
-        return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+        own = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+        return self.with_definitions(own)
+
+    def with_definitions(self, schema: dict[str, Json]) -> dict[str, Json]:
+        return schema | {"$defs": self.definitions} if self.definitions else schema
 
     @cached_property
     def templates(self) -> list[tuple[tuple[str | int, ...], str]]:
-        return [(("url",), self.url), *_texts(self.headers, ("headers",)), *_texts(self.body, ("body",))]
+        login = self.basic_auth and self.basic_auth.model_dump()
+        return list(_texts({"url": self.url, "headers": self.headers, "basicAuth": login, "body": self.body}, ()))
 
     def names(self, source: str) -> set[str]:
         """Of the `args` or the `config` that its templates use."""
@@ -91,7 +125,7 @@ class HttpTool(_Part):
             return None
         if parameter.place is None and f"{{{parameter.name}}}" in self.url:
             return "path"
-        return parameter.place or ("query" if self.method in ("GET", "DELETE") else "body")
+        return parameter.place or ("query" if self.method in ("GET", "DELETE", "HEAD", "OPTIONS") else "body")
 
 
 class ToolSetDocument(_Part):
@@ -105,12 +139,14 @@ class ToolSetDocument(_Part):
     def credentials(self) -> set[str]:
         """The settings that it sends in a header such as `Authorization`."""
         texts = [text for each in self.tools for name, text in each.headers.items() if sounds_secret(name)]
+        texts += [each.basic_auth.password for each in self.tools if each.basic_auth]
         return {name for text in texts for source, name in PLACEHOLDER.findall(text) if source == "config"}
 
 
 Flaw = tuple[tuple[str | int, ...], str]
 
-_KEYS = [field.alias or "" for part in (Parameter, HttpTool, ToolSetDocument) for field in part.model_fields.values()]
+_PARTS = (Parameter, BasicAuth, HttpTool, ToolSetDocument)
+_KEYS = [field.alias or "" for part in _PARTS for field in part.model_fields.values()]
 
 
 def flaws_of(value: Json) -> list[Flaw]:
@@ -121,7 +157,7 @@ def flaws_of(value: Json) -> list[Flaw]:
     flaws: list[Flaw] = [(("toolSetName",), fault)] if (fault := name_fault(document.tool_set_name)) else []
     flaws += [(("tools",), f"two tools have the name {name}") for name in _repeated(document.tools)]
     for number, each in enumerate(document.tools):
-        found = [*_tool_flaws(each), *_template_flaws(each), *_parameter_flaws(each)]
+        found = [*_tool_flaws(each), *_template_flaws(each), *_parameter_flaws(each), *_style_flaws(each)]
         flaws += [(("tools", number, *path), message) for path, message in found]
     return flaws
 
@@ -149,8 +185,15 @@ def _tool_flaws(tool: HttpTool) -> Iterator[Flaw]:
         jsonpath_rfc9535.compile(tool.response_mapping or "$")
     except (jsonpath_rfc9535.JSONPathError, RecursionError) as error:
         yield ("responseMapping",), f"expected a JSONPath such as $.items: {str(error).splitlines()[0]}"
-    if tool.body_type == "form" and not isinstance(tool.body, dict | None):
+    whole = PLACEHOLDER.fullmatch(tool.body) if isinstance(tool.body, str) else None
+    objects = [("args", each.name) for each in tool.parameters if each.json_schema.get("type") == "object"]
+    is_object = isinstance(tool.body, dict | None) or (whole and whole.groups() in objects)
+    if tool.body_type in ("form", "multipart") and not is_object:
         yield ("body",), "a form's body is an object"
+    if tool.body_type in ("text", "binary") and not isinstance(tool.body, str):
+        yield ("body",), f"a {tool.body_type} body is one text, such as {{{{args.NAME}}}}"
+    if tool.basic_auth and "authorization" in map(str.lower, tool.headers):
+        yield ("basicAuth",), "the tool has an Authorization header too"
 
 
 def _template_flaws(tool: HttpTool) -> Iterator[Flaw]:
@@ -159,7 +202,9 @@ def _template_flaws(tool: HttpTool) -> Iterator[Flaw]:
         if "{{" in PLACEHOLDER.sub("", text):
             yield path, "expected only {{args.NAME}}, {{config.NAME}} or {{idempotencyKey}} between {{ and }}"
         for source, name in PLACEHOLDER.findall(text):
-            if source == "args" and name not in known:
+            if source != "config" and path[0] == "basicAuth":
+                yield path, "expected only {{config.NAME}} here"
+            elif source == "args" and name not in known:
                 yield path, f'there is no parameter "{name}"{did_you_mean(name, known)}'
     for name in re.findall(r"\{([^{}]*)\}", PLACEHOLDER.sub("", tool.url).replace("{{", "")):
         if not any(each.name == name and tool.place_of(each) == "path" for each in tool.parameters):
@@ -167,29 +212,54 @@ def _template_flaws(tool: HttpTool) -> Iterator[Flaw]:
 
 
 def _parameter_flaws(tool: HttpTool) -> Iterator[Flaw]:
+    if tool.definitions and (flaws := schema_flaws({"$defs": tool.definitions})):
+        yield from flaws
+        return
     yield from ((("parameters",), f"two parameters have the name {name}") for name in _repeated(tool.parameters))
     for number, each in enumerate(tool.parameters):
         path, place = ("parameters", number), tool.place_of(each)
         if place == "path" and f"{{{each.name}}}" not in tool.url:
             yield path, f"the url has no {{{each.name}}}"
-        if place == "header" and (not _HEADER_NAME.fullmatch(each.name) or each.name.lower() in _OWN_HEADERS):
+        sent = each.wire_name.lower()
+        if place == "header" and (not _HEADER_NAME.fullmatch(each.wire_name) or sent in _OWN_HEADERS):
             yield path, "this header cannot be sent"
-        if place == "header" and each.name.lower() in map(str.lower, tool.headers):
+        if place == "cookie" and not _HEADER_NAME.fullmatch(each.wire_name):
+            yield path, "this cookie cannot be sent"
+        if place == "header" and sent in map(str.lower, tool.headers):
             yield path, "the tool sets this header itself"
         if place == "body" and not isinstance(tool.body, dict | None):
             yield path, "the body is no object, so it must place this parameter with {{args.NAME}}"
-        yield from (((*path, *inner), message) for inner, message in _value_flaws(each))
+        yield from (((*path, *inner), message) for inner, message in _value_flaws(each, tool))
 
 
-def _value_flaws(parameter: Parameter) -> Iterator[Flaw]:
+def _style_flaws(tool: HttpTool) -> Iterator[Flaw]:
+    taken = set()
+    for number, each in enumerate(tool.parameters):
+        path, place = ("parameters", number), tool.place_of(each)
+        styles = STYLES.get(tool.body_type if place == "body" else place or "", ())
+        if each.style is not None and each.style not in styles:
+            yield (*path, "style"), f"expected one of {', '.join(styles)}" if styles else "no style applies here"
+        if each.explode is not None and each.style is None:
+            yield (*path, "explode"), "it needs a style"
+        if each.sent_as and place is None:
+            yield (*path, "sentAs"), "a template places this parameter, so no name is sent"
+        if (place, each.wire_name) in taken and each.name not in _repeated(tool.parameters):
+            yield path, f"another parameter is sent as {each.wire_name}"
+        taken.add((place, each.wire_name))
+
+
+def _value_flaws(parameter: Parameter, tool: HttpTool) -> Iterator[Flaw]:
     """A default is sent unchecked, and a choice of another type than the parameter's could never be made."""
-    if flaws := schema_flaws(parameter.json_schema):
+    schema = parameter.json_schema
+    if '"$ref"' in json.dumps(schema):
+        schema = tool.with_definitions(schema)
+    if flaws := schema_flaws(schema):
         yield from ((("schema", *path), message) for path, message in flaws)
         return
     values = {("enum", number): each for number, each in enumerate(parameter.enum or ())}
     for path, value in [*values.items(), (("default",), parameter.default)]:
         if value is not None:
-            yield from ((path, each.message) for each in schema_faults(parameter.json_schema, value, ""))
+            yield from ((path, each.message) for each in schema_faults(schema, value, ""))
 
 
 def _repeated(parts: list[HttpTool] | list[Parameter]) -> list[str]:

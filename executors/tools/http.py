@@ -24,7 +24,7 @@ from phaseline.bridge.values import Json
 from phaseline.executors.context import Context
 from phaseline.executors.tools import hosts
 from phaseline.executors.tools.documents import BASE_URL, HttpTool, ToolSetDocument
-from phaseline.executors.tools.filling import Request, origin_of, request_for
+from phaseline.executors.tools.filling import Request, basic_credentials, origin_of, request_for
 from phaseline.executors.tools.secrets import Redactor, secrets_in
 from phaseline.executors.tools.tool import Tool, ToolError
 
@@ -40,7 +40,8 @@ class HttpSet:
         self._allowed = allowed
         self._limits = limits
         sent = (str(config[name]) for name in self._document.credentials if name in config)
-        self.secrets = [*secrets_in(config), *sent]
+        logins = {basic_credentials(each, self._config) for each in self._document.tools}
+        self.secrets = [*secrets_in(config), *sent, *filter(None, logins)]
         self._redactor = Redactor(self.secrets)
         # From the settings alone, so that whoever may store a document cannot choose where the secrets go.
         self._urls = [str(each) for each in config.values() if str(each).lower().startswith(("http://", "https://"))]
@@ -82,7 +83,11 @@ class HttpSet:
                 return _mapped(tool, await self._follow(http, request))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             reached = not isinstance(error, aiohttp.ClientConnectorError)
-            doubt = "; it may have taken effect all the same" if reached and tool.method != "GET" else ""
+            doubt = (
+                "; it may have taken effect all the same"
+                if reached and tool.method not in ("GET", "HEAD", "OPTIONS")
+                else ""
+            )
             raise ToolError(f"the request failed: {describe(error)}{doubt}") from None
 
     async def _run(self, tool: HttpTool, ctx: Context, arguments: dict[str, Json]) -> Json:
@@ -121,7 +126,8 @@ class HttpSet:
             return replace(request, url=target)
         if not hosts.is_allowed(target, self._allowed):
             raise ToolError(f"the server redirected, and {hosts.not_allowed(target)}")
-        if any(map(self._redactor.finds, (str(target), target.human_repr(), (request.body or b"").decode()))):
+        body = (request.body or b"").decode(errors="replace")
+        if any(map(self._redactor.finds, (str(target), target.human_repr(), body))):
             raise ToolError(f"the server redirected to {target.origin()}, where this request's secret may not go")
         kept = (name for name in request.headers if name.lower() in _HARMLESS_HEADERS)
         headers = {name: request.headers[name] for name in kept if not self._redactor.finds(request.headers[name])}

@@ -1,21 +1,32 @@
-"""`phaseline tools`: the tool sets of a server."""
+"""`phaseline tools`: the tool sets of a server, and making new ones."""
 
+import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from phaseline.orchestrator.cli.arguments import parse_json
+from phaseline.orchestrator.cli.arguments import check_folder, parse_json
 from phaseline.orchestrator.cli.commands.flags import AsJson, Url
 from phaseline.orchestrator.cli.exits import Exit, WrongUsage
-from phaseline.orchestrator.cli.text import one_line, print_json
+from phaseline.orchestrator.cli.text import counted, one_line, print_json
 
 if TYPE_CHECKING:
+    from phaseline.orchestrator.authoring.openapi.importing import Imported
+    from phaseline.orchestrator.authoring.openapi.reading import Api
     from phaseline.orchestrator.client.http import Client
     from phaseline.orchestrator.core.resources import ToolSetInfo
 
-app = typer.Typer(no_args_is_help=True, help="List, store and try the tool sets of agents.")
+app = typer.Typer(no_args_is_help=True, help="List, make, store and try the tool sets of agents.")
+
+Name = Annotated[str | None, Option("--name", metavar="NAME", help="The tool set's. Default: from the API's title")]
+Operations = Annotated[
+    list[str] | None, Option("--operation", metavar="ID", help='An operationId, or "GET /path". Repeatable.')
+]
+Tags = Annotated[list[str] | None, Option("--tag", metavar="TAG", help="The operations with this tag. Repeatable.")]
+Out = Annotated[Path | None, Option("--out", metavar="FILE", help="A new file to write. Default: print it")]
 
 
 @app.command("list")
@@ -69,6 +80,149 @@ def test(
     if outcome.error:
         raise Invalid(outcome.error)
     print_json(outcome.result)
+
+
+@app.command("import")
+def import_(
+    file: Annotated[str, Argument(metavar="OPENAPI", help="An OpenAPI 3 file, in JSON or YAML.")],
+    operations: Operations = None,
+    tags: Tags = None,
+    name: Name = None,
+    out: Out = None,
+    only_list: Annotated[bool, Option("--list", help="Only list the operations.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a declarative tool set of an API's operations, by default all. Nothing is stored or called."""
+    import json
+
+    from phaseline.orchestrator.authoring.openapi.access import settings_table
+    from phaseline.orchestrator.authoring.openapi.importing import chosen, import_tools
+    from phaseline.orchestrator.cli.screen import Screen
+
+    if only_list and (out or name):
+        raise WrongUsage("--list makes no tool set, so --out and --name do not go with it")
+    _check_new(out)
+    api = _read_api(file)
+    if only_list:
+        listed = chosen(api, operations or (), tags or ())
+        if as_json:
+            keys = ("name", "method", "path", "tags")
+            return print_json([{key: getattr(each, key) for key in keys} for each in listed])
+        rows = [(each.name, each.route, ", ".join(each.tags), each.text("summary")) for each in listed]
+        return Screen().table(("OPERATION", "ROUTE", "TAGS", "SUMMARY"), rows)
+    made = import_tools(api, name, operations or (), tags or ())
+    if out:
+        _write(out, json.dumps(made.document, indent=2, ensure_ascii=False) + "\n")
+    if as_json or not out:
+        print_json(made.document)
+    _report(made)
+    _advise(settings_table(made.name, made.settings), "Nothing was stored. Give the file to `phaseline tools put`.")
+    return None
+
+
+@app.command()
+def generate(
+    source: Annotated[str, Argument(metavar="TEXT|OPENAPI", help="What the tools should do, or an OpenAPI 3 file.")],
+    operations: Operations = None,
+    tags: Tags = None,
+    name: Name = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="For a description, one of the settings' models.")] = None,
+    out: Out = None,
+) -> None:
+    """Write a @toolset class for you to review. It is not run or registered."""
+    import os.path
+
+    _check_new(out)
+    # A misspelt file name must not go to a model as a description.
+    if os.path.isfile(source) or re.fullmatch(r"\S+\.(json|ya?ml)|\S*[/\\]\S*", source, re.I | re.A):  # noqa: PTH113
+        if model:
+            raise WrongUsage("an OpenAPI file needs no model, so --model does not go with it")
+        code, table = _class_from_file(source, name, operations or [], tags or [])
+    elif operations or tags:
+        raise WrongUsage("--operation and --tag choose from an OpenAPI file, but there is no such file")
+    else:
+        code, table = _class_from_text(source, name, model)
+    if out:
+        _write(out, code)
+    else:
+        sys.stdout.buffer.write(code.encode())  # Python reads its source as UTF-8, whatever the terminal's encoding.
+        sys.stdout.flush()
+    _advise(table, "This code has not been run. Read it, and only then give the file to --skills.")
+
+
+def _class_from_file(file: str, name: str | None, operations: list[str], tags: list[str]) -> tuple[str, list[str]]:
+    from phaseline.orchestrator.authoring.generating_openapi import check_writable, setting_name, write_class
+    from phaseline.orchestrator.authoring.openapi.access import settings_table
+    from phaseline.orchestrator.authoring.openapi.importing import import_tools
+
+    made = import_tools(_read_api(file), name, operations, tags, check_writable)
+    _report(made)
+    return write_class(made), settings_table(made.name, {setting_name(key): s for key, s in made.settings.items()})
+
+
+def _class_from_text(text: str, name: str | None, model: str | None) -> tuple[str, list[str]]:
+    import contextlib
+
+    from phaseline.orchestrator.authoring.generating import generate_class, outline
+    from phaseline.orchestrator.authoring.openapi.access import table_heading
+    from phaseline.orchestrator.cli.equipment import equipment_for
+    from phaseline.orchestrator.cli.process import run_async
+    from phaseline.orchestrator.cli.settings import load_settings
+
+    with contextlib.redirect_stdout(sys.stderr):  # The settings' skills may print as they load.
+        code = run_async(generate_class(equipment_for([], load_settings()).kit, text, name, model))
+    set_name, needed = outline(code)
+    return code, [table_heading(set_name), *(f'{key} = "..."' for key in needed)] if needed else []
+
+
+def _read_api(file: str) -> "Api":
+    from phaseline.orchestrator.authoring.openapi.reading import Api
+    from phaseline.orchestrator.cli.settings import load_settings
+
+    if re.match(r"https?://", file, re.I):
+        raise WrongUsage(f"{file} is not fetched; save it as a file first")
+    try:
+        data = Path(file).read_bytes()
+    except OSError as error:
+        raise WrongUsage(f"cannot read {file}: {error.strerror}") from None
+    return Api(data, file, load_settings().engine_limits)
+
+
+def _check_new(out: Path | None) -> None:
+    """Before any work is done. An earlier result may have been edited since."""
+    if out and out.exists():
+        raise WrongUsage(f"--out: {out} exists, and is never overwritten")
+    check_folder(out and out.parent, "--out")
+
+
+def _write(out: Path, text: str) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise WrongUsage(f"cannot write {out}: {error.strerror}") from None
+
+
+def _report(made: "Imported") -> None:
+    from phaseline.orchestrator.cli.screen import Screen
+
+    screen = Screen(sys.stderr)
+    screen.line((made.name, "bold"), f": {counted(len(made.tools), 'tool')}")
+    for each in made.left_out:
+        screen.line((f"Left out {one_line(each)}", "yellow"), indent=2)
+    for each in made.notes:
+        screen.line((one_line(each), "dim"), indent=2)
+
+
+def _advise(table: list[str], next_step: str) -> None:
+    from phaseline.orchestrator.cli.screen import Screen
+
+    screen = Screen(sys.stderr)
+    if table:
+        screen.line("It needs these settings in phaseline.toml:")
+        screen.verbatim("\n".join(table), indent=2)
+    screen.line(next_step)
 
 
 def _show(sets: "list[ToolSetInfo]", *, as_json: bool) -> None:

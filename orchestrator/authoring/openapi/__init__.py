@@ -1,0 +1,1 @@
+"""From an OpenAPI file to a declarative tool set."""
