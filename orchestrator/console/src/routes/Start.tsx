@@ -110,7 +110,7 @@ function Form({ definition, earlier }: { definition: Definition; earlier?: Flow 
           </button>
         </div>
       ))}
-      <Problem error={start.error} />
+      <Problem error={start.error ?? inherited.error} />
       <div className="row end">
         <button type="submit" className="primary" disabled={!!entry.fault || start.isPending || inherited.isLoading}>
           Start

@@ -31,7 +31,8 @@ export function Actions({ flow, run }: { flow: Flow; run: Run }) {
               type="button"
               className={action === "pause" ? "" : "primary"}
               disabled={act.isPending}
-              onClick={() => act.mutate([action])}
+              // The second click of a double one would land on the button that takes this one's place.
+              onClick={(event) => event.detail < 2 && act.mutate([action])}
             >
               {capitalised(action)}
             </button>

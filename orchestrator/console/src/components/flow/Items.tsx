@@ -25,6 +25,7 @@ export function Items({
   );
   const total = step.total ?? items.length;
   const item = chosen === undefined ? undefined : step.items?.get(chosen);
+  const hasAskingChild = items.some((each) => each.childFlowId && each.status === "waiting");
   const counts = groups.map(([status, group]) => `${group.length.toLocaleString("en")} ${status}`);
   return (
     <>
@@ -33,7 +34,10 @@ export function Items({
           <span key={status} className={toneOf(status)} style={{ width: `${(100 * group.length) / total}%` }} />
         ))}
       </div>
-      <Fold summary={`${total.toLocaleString("en")} items${counts.length ? ": " : ""}${counts.join(", ")}`}>
+      <Fold
+        isOpen={hasAskingChild}
+        summary={`${total.toLocaleString("en")} items${counts.length ? ": " : ""}${counts.join(", ")}`}
+      >
         <select aria-label="Items by status" value={filter} onChange={(event) => setFilter(event.target.value)}>
           <option value="">All that have begun</option>
           {[...new Set([filter, ...groups.map(([status]) => status)])].filter(Boolean).map((status) => (

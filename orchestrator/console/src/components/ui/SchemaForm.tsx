@@ -1,6 +1,8 @@
 import { Validator } from "@cfworker/json-schema";
 import Form from "@rjsf/core/lib/components/Form.js";
-import type { IconButtonProps, RJSFSchema, ValidatorType } from "@rjsf/utils";
+import SelectWidget from "@rjsf/core/lib/components/widgets/SelectWidget.js";
+import type { IconButtonProps, RJSFSchema, ValidatorType, WidgetProps } from "@rjsf/utils";
+import { asText } from "../../format";
 
 /** It only chooses among a schema's alternatives: the server judges the value. Ajv would need `eval`. */
 const VALIDATOR: ValidatorType = {
@@ -34,6 +36,16 @@ const TEMPLATES = {
   },
 };
 
+/** A choice that is an object is shown as its JSON. */
+function Select({ options, ...props }: WidgetProps) {
+  const enumOptions = options.enumOptions?.map((each) =>
+    each.label.includes("[object Object]") ? { ...each, label: asText(each.value) } : each,
+  );
+  return <SelectWidget {...props} options={{ ...options, enumOptions }} />;
+}
+
+const WIDGETS = { SelectWidget: Select };
+
 interface Props {
   id: string;
   schema: object;
@@ -50,6 +62,7 @@ export default function SchemaForm({ id, schema, value, onChange }: Props) {
       formData={value}
       validator={VALIDATOR}
       templates={TEMPLATES}
+      widgets={WIDGETS}
       onChange={({ formData }) => onChange(formData)}
     />
   );

@@ -21,9 +21,14 @@ const hasForm = (schema: unknown): schema is object =>
   !!(
     schema.properties ||
     schema.enum ||
+    schema.$ref ||
     schema.items ||
     (schema.type && !["object", "array"].includes(`${schema.type}`))
   );
+
+/** A lone checkbox needs a word beside it, and means "no" while it is untouched. */
+const rootOf = (schema: { type?: unknown }) =>
+  schema.type === "boolean" ? { title: "Yes", default: false, ...schema } : { title: "", ...schema };
 
 interface Props {
   label: string;
@@ -43,7 +48,9 @@ export function ValueInput({ label, schema, entry, onChange }: Props) {
   return (
     <div className="stack tight">
       <div className="row spread">
-        <strong>{label}</strong>
+        <label htmlFor={id}>
+          <strong>{label}</strong>
+        </label>
         {hasForm(schema) && (
           <button
             type="button"
@@ -56,12 +63,7 @@ export function ValueInput({ label, schema, entry, onChange }: Props) {
         )}
       </div>
       {text === undefined && hasForm(schema) ? (
-        <SchemaForm
-          id={id}
-          schema={{ title: "", ...schema }}
-          value={entry.value}
-          onChange={(value) => onChange({ value })}
-        />
+        <SchemaForm id={id} schema={rootOf(schema)} value={entry.value} onChange={(value) => onChange({ value })} />
       ) : (
         <Code text={text ?? ""} label={`${label} as JSON`} isJson onChange={type} />
       )}
