@@ -1,3 +1,4 @@
+import asyncio
 import re
 import sqlite3
 import threading
@@ -210,3 +211,54 @@ async def test_p19_live_tokens_and_tool_calls_are_those_of_the_latest_attempt(ri
     go_on.set()
     await expect(page.get_by_role("article", name="helper")).to_contain_text("Attempt 2300 tokens")
     await expect(live).to_have_count(0)
+
+
+async def test_without_phases_a_rollback_makes_a_visit_and_a_retry_does_not(rig, page, visit):
+    rig.skill(lambda ctx: 1 / (len(rig.calls["flaky"]) > 1), "flaky")
+    flow = await rig.start(activities=[human("ask", prompt="Well?", after=[]), task("flaky", after=[])])
+    await flow.wait()
+    for move in (flow.retry, flow.rollback):
+        await move()
+        await rig.reaches(flow, "flaky", "completed")
+    await visit(f"flows/{flow.id}")
+    await expect(page.locator(".history")).to_have_text(["Visit 1 was rolled back"])
+    await expect(page.get_by_role("article", name="ask")).to_contain_text("Well?")
+
+
+async def test_forms_for_a_boolean_a_reference_and_choices_that_are_objects(rig, page, visit):
+    reference = {"$ref": "#/$defs/a", "$defs": {"a": {"type": "object", "properties": {"size": {"type": "integer"}}}}}
+    activities = [
+        human("flag", humanMode="FORM", schema={"type": "boolean"}),
+        human("reference", humanMode="FORM", schema=reference),
+        human("choice", humanMode="CHOICE", choices=[{"n": 1}, {"n": 2}]),
+    ]
+    flow = await rig.start(phase("one", "flag", "reference", "choice", parallel=True), activities=activities)
+    await visit(f"flows/{flow.id}")
+    await page.get_by_label("size").fill("3")
+    await page.get_by_role("combobox", name="Your answer").select_option(label='{"n":2}')
+    values = {"flag": False, "reference": {"size": 3}, "choice": {"n": 2}}
+    for name in values:
+        await button(page.get_by_role("article", name=name), "Approve").click()
+    await flow.result()
+    results = (await flow.state()).vars
+    assert {name: results[name]["value"] for name in values} == values
+
+
+async def test_news_that_overtakes_the_first_answer_is_not_lost(rig, page, visit):
+    rig.latched("work")
+    flow = await rig.start(activities=[task("work")])
+    await visit("flows")
+    await until(lambda: rig.engine.subscriptions._watchers.get(""))
+    is_read = asyncio.Event()
+
+    async def late(route):
+        response = await route.fetch()
+        async with page.expect_request(re.compile(r"/events\?after=[1-9]")):
+            is_read.set()
+        await route.fulfill(response=response)
+
+    await page.route(f"**/v1/flows/{flow.id}", late, times=1)
+    await visit(f"flows/{flow.id}")
+    await is_read.wait()
+    rig.latch("work").set()
+    await expect(page.locator(".heading .status")).to_have_text("completed")

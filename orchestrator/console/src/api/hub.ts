@@ -15,6 +15,8 @@ export interface Wish {
 
 export interface News {
   isConnected: boolean;
+  /** The server is there, but wants another token. */
+  isRefused?: boolean;
   /** Of the flows that the tab watches, those that have changed. Absent if no flow at all has. */
   changed?: string[];
   steps?: Frame[];
@@ -62,6 +64,7 @@ export class Hub {
     try {
       const headers: HeadersInit = wish.token ? { Authorization: `Bearer ${wish.token}` } : {};
       const response = await fetch(wish.url, { headers, signal: stop.signal, cache: "no-store" });
+      if (response.status === 401) this.refuse(wish.token);
       if (!response.ok) return;
       this.setConnected(true);
       for await (const frames of framesOf(response)) {
@@ -85,6 +88,11 @@ export class Hub {
       const steps = watched.filter((frame) => frame.type === "flow_step");
       port.postMessage({ isConnected: this.isConnected, changed, steps } satisfies News);
     }
+  }
+
+  private refuse(token: string | null) {
+    for (const [port, tab] of this.tabs)
+      if (tab.token === token) port.postMessage({ isConnected: false, isRefused: true } satisfies News);
   }
 
   private setConnected(isConnected: boolean) {

@@ -1,7 +1,8 @@
 // A tab's end of the shared connection.
 
+import type { QueryFilters } from "@tanstack/react-query";
 import { coalesced, Store } from "../store";
-import { token, urlOf } from "./client";
+import { needsToken, token, urlOf } from "./client";
 import { Hub, type News, type Wish } from "./hub";
 import { queryClient } from "./queries";
 import type { Frame } from "./types";
@@ -24,15 +25,24 @@ const watchers = new Set<Watcher>();
 let port: MessagePort | undefined;
 let isAttached = false;
 
+/** Invalidating does not restart a query's first fetch, whose answer may be older than the news. */
+export async function refetch(filters: QueryFilters = {}) {
+  const loading = queryClient
+    .getQueryCache()
+    .findAll({ ...filters, fetchStatus: "fetching" })
+    .filter((query) => query.state.data === undefined);
+  await queryClient.invalidateQueries(filters);
+  if (loading.length) await queryClient.invalidateQueries({ predicate: (query) => loading.includes(query) });
+}
+
 const refreshLists = coalesced(
-  () =>
-    queryClient.invalidateQueries({ predicate: ({ queryKey }) => ["flows", "requests"].includes(`${queryKey[0]}`) }),
+  () => refetch({ predicate: ({ queryKey }) => ["flows", "requests"].includes(`${queryKey[0]}`) }),
   1000,
 );
 
 export function refreshAll() {
   for (const watcher of watchers) watcher.refresh();
-  return queryClient.invalidateQueries();
+  return refetch();
 }
 
 export function watch(watcher: Watcher) {
@@ -70,6 +80,7 @@ function tell() {
 
 function hear(news: News) {
   isConnected.set(news.isConnected);
+  if (news.isRefused) needsToken.set(true);
   if (news.isConnected && !isAttached) {
     for (const watcher of watchers) watcher.onSteps(null);
     void refreshAll();

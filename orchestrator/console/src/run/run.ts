@@ -47,6 +47,8 @@ export interface Visit {
 
 export interface Run {
   seq: number;
+  /** When a retry last took the flow up again. */
+  retriedSeq?: number;
   plan?: Skeleton;
   visits: Visit[];
 }
@@ -54,6 +56,7 @@ export interface Run {
 export const EMPTY: Run = { seq: 0, visits: [] };
 
 const SETTLED = ["completed", "reused", "skipped"];
+const STOPPED = ["failed", "cancelled"];
 const OPEN = ["running", "waiting"];
 
 export function fold(before: Run, frames: Frame[]): Run {
@@ -84,7 +87,10 @@ class Folder {
       Object.assign(this.visit(last), { endSeq: seq, endMs: timeMs, summary });
     }
     if (frame.type === "flow_complete") this.visit(last).endMs ??= timeMs;
-    if (frame.type === "flow_start" && !this.run.visits[last]?.summary) this.visit(last).endMs = undefined;
+    if (frame.type === "flow_start" && !this.run.visits[last]?.summary) {
+      if (this.visit(last).endMs !== undefined) this.run.retriedSeq = seq;
+      this.visit(last).endMs = undefined;
+    }
     if (frame.type === "phase_rolled_back") this.undo(frame.toPhaseId ?? null, seq, timeMs, frame.feedback ?? null);
   }
 
@@ -106,14 +112,7 @@ class Folder {
   private step(frame: Frame, seq: number, timeMs: number) {
     const activityId = frame.activityId ?? "";
     const key = activityId + (frame.compensation ? "/undo" : "");
-    if (
-      !frame.phaseId &&
-      frame.index == null &&
-      SETTLED.includes(this.run.visits.at(-1)?.steps.get(key)?.status ?? "")
-    ) {
-      // Without phases no event tells of a rollback, but only one makes settled work run again.
-      this.undo(null, seq, timeMs, null);
-    }
+    if (!frame.phaseId && frame.index == null && this.startsOver(key, frame)) this.undo(null, seq, timeMs, null);
     if (this.run.visits.at(-1)?.undone || !this.run.visits.length) this.begin(frame.phaseId ?? null, seq, timeMs);
     const { steps } = this.visit(this.run.visits.length - 1);
     const isCompensation = !!frame.compensation;
@@ -128,6 +127,15 @@ class Folder {
       items.set(frame.index, step);
     }
     apply(step, frame, seq, timeMs);
+  }
+
+  /** Without phases no event tells of a rollback, but only one runs again what has ended and was not retried. */
+  private startsOver(key: string, frame: Frame) {
+    const step = this.run.visits.at(-1)?.steps.get(key);
+    if (!step) return false;
+    if (SETTLED.includes(step.status)) return true;
+    const isRetried = (this.run.retriedSeq ?? 0) > (step.attempts.at(-1)?.seq ?? 0);
+    return STOPPED.includes(step.status) && !isRetried && !STOPPED.includes(frame.status ?? "");
   }
 
   private visit(place: number) {

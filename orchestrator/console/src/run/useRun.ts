@@ -1,8 +1,7 @@
 import { useEffect, useState } from "react";
 import { send } from "../api/client";
 import { framesOf } from "../api/frames";
-import { watch } from "../api/live";
-import { queryClient } from "../api/queries";
+import { refetch, watch } from "../api/live";
 import { coalesced } from "../store";
 import { foldProgress, type Progress } from "./progress";
 import { EMPTY, fold } from "./run";
@@ -30,10 +29,10 @@ export function useRun(flowId: string) {
         // The flow's own query shows a refusal, and a reconnect asks again.
       }
     }, 150);
-    const refetch = coalesced(() => queryClient.invalidateQueries({ queryKey: ["flow", flowId] }), 400);
+    const reload = coalesced(() => refetch({ queryKey: ["flow", flowId] }), 400);
     const unwatch = watch({
       flowId,
-      refresh: () => void Promise.all([catchUp(), refetch()]),
+      refresh: () => void Promise.all([catchUp(), reload()]),
       onSteps: (steps) => setProgress((before) => (steps ? foldProgress(before, steps) : new Map())),
     });
     void catchUp();
