@@ -8,14 +8,14 @@ import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from phaseline.vfs.manifest import File
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,8 +68,78 @@ class Blobs(ABC):
     def read(self, file: File) -> bytes:
         if file.data is not None:
             return file.data
-        with self.open_blob(file.digest) as stream:
+        with self.open(file) as stream:
             return stream.read()
+
+
+class BadBlob(OSError):
+    """The store was reached, and a blob is missing from it or is not what was stored."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(errno.EIO, message)
+
+
+class CheckedReader(io.RawIOBase):
+    """Hashes a blob as it is read in order. If it was altered, the read that reaches its end raises `fault`."""
+
+    def __init__(self, source: io.RawIOBase, size: int, digest: str, fault: Callable[[], BadBlob]) -> None:
+        self._source = source
+        self._size = size
+        self._digest = digest
+        self._fault = fault
+        self._hash = hashlib.sha256()
+        self._hasher = ThreadPoolExecutor(1, "phaseline-hash")
+        self._hashing: Future[None] | None = None
+        self._hashed_bytes = 0
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = self._source.seek(offset, whence)
+        return self._position
+
+    def readall(self) -> bytes:
+        data = self._source.readall()
+        self._note(memoryview(data))
+        if self._position < self._size:
+            raise self._fault()
+        return data
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer).cast("B")
+        count = self._source.readinto(view) or 0
+        if view and not count and self._position < self._size:
+            raise self._fault()
+        self._note(view[:count])
+        return count
+
+    def close(self) -> None:
+        self._hasher.shutdown(wait=False)
+        self._source.close()
+        super().close()
+
+    def _note(self, data: memoryview) -> None:
+        start, self._position = self._position, self._position + len(data)
+        if start <= self._hashed_bytes < self._position:
+            new, self._hashed_bytes = data[self._hashed_bytes - start :], self._position
+            if self._hashing:
+                self._hashing.result()
+            if len(new) >= CHUNK_BYTES // 4 and self._position < self._size:
+                # Hashed while the caller sends it on. It is copied, since the buffer is the caller's.
+                self._hashing = self._hasher.submit(self._hash.update, bytes(new))
+            else:
+                self._hash.update(new)
+        if self._hashed_bytes >= self._size and "sha256:" + self._hash.hexdigest() != self._digest:
+            raise self._fault()
+
+
+def digest_of_stream(stream: io.BufferedIOBase) -> str:
+    return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 class BlobWriter(io.RawIOBase):

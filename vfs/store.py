@@ -7,11 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
-from phaseline.vfs.blobs import Blobs
+from phaseline.vfs.blobs import BadBlob, Blobs, CheckedReader, digest_of_stream
+from phaseline.vfs.manifest import File
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -21,6 +23,8 @@ Result = TypeVar("Result")
 _DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
 _OUTAGE_PATIENCE_S = 15 * 60
 _READ_AHEAD_BYTES = 8 * 1024 * 1024
+CHECKED_FIRST_BYTES = 8 * 1024 * 1024
+"""A blob up to this size is checked before any of it is given out. A larger one is checked as it streams."""
 # Left alone, s3fs and botocore each retry for long, and an upload holds ten parts of 50 MB in memory.
 _S3_CLIENT = {"config_kwargs": {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 1}}}
 _S3_UPLOAD = {"chunksize": 16 * 1024 * 1024, "max_concurrency": 2}
@@ -77,17 +81,45 @@ class BlobStore(Blobs):
         if not self._is_local:
             return None
         folder = Path(self._location[1], "spool")  # On the blobs' own disk, so that adopting is a rename.
-        _make_durable_folder(folder)
+        make_durable_folder(folder)
         return folder
 
+    def open(self, file: File) -> IO[bytes]:
+        """One who knows the size never reads past it, and so would not reach the check of a blob that has grown."""
+        stream = super().open(file)
+        if file.data is None and (size := stream.seek(0, os.SEEK_END)) != file.size:
+            stream.close()
+            sizes = f"expected {file.size:,} bytes, but found {size:,}"
+            raise BadBlob(f"the blob {file.digest} in {self.url} has been altered: {sizes}")
+        stream.seek(0)
+        return stream
+
     def open_blob(self, digest: str) -> IO[bytes]:
+        """Opening or reading raises `BadBlob` if it is missing or altered."""
         filesystem, path, size = self._location[0], self._path(digest), self.size(digest)
+
+        def altered() -> BadBlob:
+            return BadBlob(f"the blob {digest} in {self.url} has been altered: its bytes do not have that digest")
+
+        def fetch(start: int, end: int) -> bytes:
+            return self._reach(lambda: bytes(filesystem.cat_file(path, start=start, end=end)))
+
         if size is None:
-            raise OSError(errno.EIO, f"the blob {digest} is missing from {self.url}")
-        if self._is_local:
-            return cast(IO[bytes], filesystem.open(path, "rb"))
-        ranges = _Ranges(size, lambda start, end: self._reach(lambda: filesystem.cat_file(path, start=start, end=end)))
-        return io.BufferedReader(ranges, _READ_AHEAD_BYTES)
+            raise BadBlob(f"the blob {digest} is missing from {self.url}")
+        if size > CHECKED_FIRST_BYTES:
+            if self._is_local:
+                return io.BufferedReader(CheckedReader(io.FileIO(path), size, digest, altered))
+            return io.BufferedReader(CheckedReader(_Ranges(size, fetch), size, digest, altered), _READ_AHEAD_BYTES)
+        with ExitStack() as unless_whole:
+            stream = (
+                io.BufferedReader(io.FileIO(path)) if self._is_local else io.BytesIO(_Ranges(size, fetch).readall())
+            )
+            unless_whole.callback(stream.close)
+            if digest_of_stream(stream) != digest:
+                raise altered()
+            stream.seek(0)
+            unless_whole.pop_all()
+        return stream
 
     def size(self, digest: str) -> int | None:
         """None if there is no such blob."""
@@ -100,11 +132,43 @@ class BlobStore(Blobs):
     def adopt(self, spooled: Path, digest: str) -> None:
         filesystem, path = self._location[0], self._path(digest)
         if self._is_local:
-            _move_durably(spooled, Path(path))
+            _move_durably(spooled, Path(path), digest)
         elif self.size(digest) != spooled.stat().st_size:
             if not self._is_s3:
                 self._reach(lambda: filesystem.makedirs(path.rpartition("/")[0], exist_ok=True))
             self._reach(lambda: filesystem.put_file(str(spooled), path, **_S3_UPLOAD if self._is_s3 else {}))
+
+    def sizes(self) -> dict[str, int]:
+        """Of every blob, by digest. Whatever else lies in the store is left out."""
+        filesystem, root = self._location
+        found = self._reach(lambda: filesystem.find(f"{root}/sha256", detail=True))
+        named = ((f"sha256:{path.rpartition('/')[2]}", path, entry) for path, entry in found.items())
+        return {
+            digest: entry["size"]
+            for digest, path, entry in named
+            if _DIGEST.fullmatch(digest) and path == self._path(digest)
+        }
+
+    def remove(self, digest: str) -> None:
+        self._reach(partial(self._location[0].rm_file, self._path(digest)))
+
+    def users(self) -> dict[str, str]:
+        """The journals that have said that they keep blobs here: each one's name, and how it described itself."""
+        filesystem, root = self._location
+        return {
+            path.rpartition("/")[2]: self._reach(partial(filesystem.cat_file, path)).decode(errors="replace")
+            for path in self._reach(lambda: filesystem.find(f"{root}/users"))
+        }
+
+    def add_user(self, name: str, description: str) -> None:
+        filesystem, folder = self._location[0], f"{self._location[1]}/users"
+        data = description.encode(errors="replace")
+        if self._is_local:
+            write_durably(Path(folder, name), data)
+        else:
+            if not self._is_s3:
+                self._reach(lambda: filesystem.makedirs(folder, exist_ok=True))
+            self._reach(lambda: filesystem.pipe_file(f"{folder}/{name}", data))
 
     def _path(self, digest: str) -> str:
         match = _DIGEST.fullmatch(digest)
@@ -176,23 +240,42 @@ def _close_session(close: Callable[[Any, Any], None], own_loop: asyncio.Abstract
         own_loop.call_soon_threadsafe(close, own_loop, client)
 
 
-def _move_durably(source: Path, target: Path) -> None:
-    if not target.exists():
-        _make_durable_folder(target.parent)
-        with source.open("rb+") as file:
-            os.fsync(file.fileno())
+def _move_durably(source: Path, target: Path, digest: str) -> None:
+    if not _holds(target, digest):  # One that was altered is replaced, or the new file would be lost with it.
+        make_durable_folder(target.parent)
+        sync_file(source)
         source.replace(target)
-    _sync_folder(target.parent)  # Even if it was there: whoever put it there may not have synced yet.
+    sync_folder(target.parent)  # Even if it was there: whoever put it there may not have synced yet.
 
 
-def _make_durable_folder(folder: Path) -> None:
+def _holds(path: Path, digest: str) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return digest_of_stream(stream) == digest
+    except OSError:
+        return False
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    make_durable_folder(path.parent)
+    path.write_bytes(data)
+    sync_file(path)
+    sync_folder(path.parent)
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def make_durable_folder(folder: Path) -> None:
     if not folder.is_dir():
-        _make_durable_folder(folder.parent)
+        make_durable_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
