@@ -1,0 +1,77 @@
+import asyncio
+import hashlib
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from phaseline.orchestrator.runtime.upkeep.garbage import collect_garbage
+from phaseline.orchestrator.runtime.upkeep.verify import verify
+from support.rig import child, phase
+
+
+class Site:
+    """The rig's data directory, as an operator sees it."""
+
+    def __init__(self, rig):
+        self.rig = rig
+        self.data = rig.folder / "data"
+
+        @rig.skill
+        async def write(ctx):
+            await ctx.vfs.write("/out", self.big(f"{ctx.input['name']} {ctx.activity_id} {ctx.feedback}"))
+            await ctx.vfs.write("/small", ctx.input["name"])
+
+        rig.skill(write, "rewrite")
+
+    @staticmethod
+    def big(name):
+        """Bytes that are too many to travel in an event."""
+        return name.encode().ljust(5000, b".")
+
+    def blob(self, content):
+        digits = hashlib.sha256(content).hexdigest()
+        return self.data / "blobs" / "sha256" / digits[:2] / digits
+
+    def blobs(self):
+        return set(self.data.glob("blobs/sha256/*/*"))
+
+    async def finished(self, name, **files):
+        """A flow with an input, a file that it overwrites, and a child."""
+        flow = await self.rig.start(
+            phase("one", "write"),
+            phase("two", "rewrite", "kid"),
+            activities=[child("kid", phase("inner", "write"), input={"name": "name + ' child'"})],
+            input={"name": name},
+            files={"shared": self.big("shared"), "own": self.big(name), **files},
+        )
+        await flow.result()
+        return flow
+
+    async def contents(self, session):
+        """Every file of every flow at every point of its history."""
+        found = {}
+        for row in self.rig.engine.journal.store.flows(None, None, None, 100):
+            flow = session.flow(row.id)
+            for seq in range(1, (await flow.state()).seq + 1):
+                for file in await flow.files(at=seq):
+                    if (key := (row.id, file.path, file.digest)) not in found:
+                        found[key] = await flow.read(file.path, at=seq)
+        return found
+
+    def sql(self, statement, *parameters):
+        with closing(sqlite3.connect(self.rig.database)) as db, db:
+            return db.execute(statement, parameters).fetchall()
+
+    async def problems(self):
+        found = await asyncio.to_thread(verify, self.data, self.rig.options.get("vfs"))
+        return [f"{each.subject}: {each.message}" for each in found.problems]
+
+    async def gc(self, **options):
+        await self.rig.close()
+        return collect_garbage(self.data, self.rig.options.get("vfs"), **options)
+
+
+@pytest.fixture
+def site(rig):
+    return Site(rig)

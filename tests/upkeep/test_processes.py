@@ -1,0 +1,94 @@
+"""The commands and the server as real processes, on a disk that really fills."""
+
+import json
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from phaseline import Client, Unavailable
+from support.processes import PHASELINE, Daemon, clean_environment, missing
+from support.waiting import until
+
+SKILLS = """
+import asyncio, phaseline
+
+@phaseline.skill("work")
+async def work(ctx):
+    if ctx.attempt == 1:
+        await asyncio.Event().wait()
+    return len(await ctx.vfs.read("/inputs/in"))
+"""
+
+
+def run(folder, *arguments, code=0, inside=()):
+    command = [*inside, *PHASELINE, *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, env=clean_environment(), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """4 MB at `path`, for commands that begin with `inside`. `filler` is a file on it that the test can reach."""
+    if not (shutil.which("unshare") and shutil.which("nsenter")):
+        missing("unshare and nsenter")
+    (path := tmp_path / "disk").mkdir()
+    holding = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs "$0" && echo mounted && exec cat', path]
+    with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            missing("the right to mount a tmpfs in a namespace of its own")
+        inside = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        yield SimpleNamespace(path=path, inside=inside, filler=Path(f"/proc/{holder.pid}/root{path}/filler"))
+
+
+def fill(disk):
+    with suppress(OSError):
+        disk.filler.write_bytes(bytes(5 * 1024 * 1024))
+    assert shutil.disk_usage(disk.filler).free == 0
+
+
+async def test_a_full_disk_loses_nothing_even_during_recovery_p10(tmp_path, disk):
+    (skills := tmp_path / "skills.py").write_text(SKILLS)
+    data = ["--data-dir", disk.path / "data"]
+    with Daemon(tmp_path, *disk.inside, *PHASELINE, "serve", *data, "--skills", skills) as server:
+        async with Client(server.url) as client:
+            await client.submit({"definitionId": "test", "activities": [{"activityId": "work"}]})
+            flow = await client.start("test", files={"in": bytes(5000)})
+            before = await flow.history()
+            assert "in use by another" in run(tmp_path, "serve", *data, "--port=0", code=1, inside=disk.inside)
+            fill(disk)
+            with pytest.raises(Unavailable, match="disk is full"):
+                await client.start("test", flow_id="refused")
+            with pytest.raises(Unavailable, match="No space left"):
+                await client.start("test", files={"in": bytes(6000)})
+            told = run(tmp_path, "backup", disk.path / "copy", *data, code=1, inside=disk.inside)
+            assert "cannot be made: database or disk is full" in told
+            assert {each.name for each in disk.filler.parent.iterdir()} == {"data", "filler"}
+
+        server.kill()
+        logged = len(server.log)
+        server.start()
+        async with Client(server.url) as client:
+            await until(lambda: server.log[logged:].count("disk is full") > 1)
+            assert await client.flow(flow.id).history() == before
+            disk.filler.unlink()
+            assert await client.flow(flow.id).result() == 5000
+            assert [each.flow_id async for each in client.flows()] == [flow.id]
+        assert "Found no problem" in run(tmp_path, "verify", *data, inside=disk.inside)
+
+
+async def test_the_commands_print_what_they_did_and_fail_on_a_problem(site, rig):
+    flow = await site.finished("kept")
+    await (await site.finished("gone")).purge()
+    (rig.folder / "settings.toml").write_text('data_dir = "data"')
+    told = run(rig.folder, "backup", "copy", "--config", "settings.toml")
+    assert told.startswith("Backed up 2 flows, ")
+    assert told.endswith("and 5 blobs (25.0 kB) to copy\n")
+    await rig.close()
+    assert json.loads(run(rig.folder, "gc", "--data-dir", "data", "--json"))["deletedBlobs"] == 4
+    site.blob(site.big("kept")).unlink()
+    assert f"Found 1 problem:\n  {flow.id}: the blob" in run(rig.folder, "verify", "--data-dir", "data", code=1)
