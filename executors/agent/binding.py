@@ -28,7 +28,7 @@ class Toolbox:
 async def bind(kit: Kit, brief: Brief, host: Host, stack: contextlib.AsyncExitStack) -> Toolbox:
     """Raises `NonRetryable` for what the settings lack, and `Retry` for an MCP server that is away."""
     has_others = any(name not in kit.names for name in brief.tool_sets)
-    declared = (await host.consult("toolSets"))["toolSets"] if has_others else {}
+    declared = kit.shipped | (await host.consult("toolSets"))["toolSets"] if has_others else {}
     if obstacles := list(kit.obstacles(brief, declared, host.limits)):
         raise NonRetryable("; ".join(obstacles))
     sets, secrets = {}, list(kit.secrets)

@@ -1,7 +1,7 @@
 """What one process has for agents: its models and tool sets, each by name. Nothing here loads an SDK."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +17,26 @@ from phaseline.executors.tools.secrets import SHORT_CHARS, Redactor, secrets_in
 if TYPE_CHECKING:
     from phaseline.executors.tools.classes import ClassSet
     from phaseline.executors.tools.http import HttpSet
+    from phaseline.executors.tools.ready.channels import Channels
 
 BUILT_IN = "vfs"
+READY_CLASSES = ("Data", "Notification", "Approval")
+READY_DOCUMENTS = ("ERP", "HR")
 
 
 class Kit:
-    """Raises `ValueError` if the settings are wrong, or a class cannot be made with them."""
+    """Raises `ValueError` if the settings are wrong, or a class cannot be made with them.
 
-    def __init__(self, classes: Mapping[str, type] | None = None, settings: Mapping[str, Any] | None = None) -> None:
+    A table in `toolsets` brings the ready-made set of its name, unless a class, an MCP server or one of `declared`,
+    the names of declarative sets, has that name.
+    """
+
+    def __init__(
+        self,
+        classes: Mapping[str, type] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        declared: Collection[str] = (),
+    ) -> None:
         given = {key: value for key, value in (settings or {}).items() if value}
         is_set = given or os.environ.get("PHASELINE_MODEL")
         self.settings, filled = resolve(given) if is_set else (AgentSettings.model_construct(), {})
@@ -37,6 +49,19 @@ class Kit:
         for name in [*self._made, *self.settings.mcp]:
             if name == BUILT_IN or (name in self._made and name in self.settings.mcp):
                 raise ValueError(f'two tool sets have the name "{name}"')
+        self.ready_names = [name for name in READY_CLASSES if self._is_ready(name) and name not in declared]
+        self.channels: Channels | None = None
+        if self.ready_names:
+            self._make_ready()
+
+    @cached_property
+    def shipped(self) -> dict[str, Json]:
+        """The documents of the ready-made declarative sets that have a table. A stored set takes one's place."""
+        if not (names := [name for name in READY_DOCUMENTS if self._is_ready(name)]):
+            return {}
+        from phaseline.executors.tools.ready.making import document_of
+
+        return {name: document_of(name) for name in names}
 
     @cached_property
     def classes(self) -> "dict[str, ClassSet]":
@@ -87,6 +112,7 @@ class Kit:
         yield from self._model_obstacles(brief)
         yield from self._url_obstacles(brief.mcp_server_urls)
         tools: list[str] = []
+        declared = {**self.shipped, **declared}
         for name in brief.tool_sets:
             if name in self.names:
                 tools += [each.name for each in self.classes[name].tools] if name in self.classes else []
@@ -95,9 +121,16 @@ class Kit:
                 tools += [each.name for each in found.tools]
                 yield from (f'the tool set "{name}" cannot be used: {each}' for each in found.obstacles())
             elif not brief.mcp_server_urls:
-                yield f'there is no tool set "{name}"{did_you_mean(name, self.names)}'
+                yield self.no_such_set(name, [*self.names, *self.shipped])
         if not self.servers(brief):  # Else it takes a connection to know.
             yield from unknown_approvals(brief, tools)
+
+    def no_such_set(self, name: str, known: Sequence[str]) -> str:
+        if name in (*READY_CLASSES, *READY_DOCUMENTS):
+            return (
+                f'the ready-made tool set "{name}" needs its settings; add a table [toolsets.{name}] to phaseline.toml'
+            )
+        return f'there is no tool set "{name}"{did_you_mean(name, known)}'
 
     def _model_obstacles(self, brief: Brief) -> Iterator[str]:
         models, model = self.settings.models, self.model(brief.model)
@@ -124,6 +157,17 @@ class Kit:
                     yield f"its mcpServerUrl cannot be used: {hosts.not_allowed(parsed)}"
             except ValueError:
                 yield f"its mcpServerUrl {url} is no URL"
+
+    def _is_ready(self, name: str) -> bool:
+        return name in self.settings.toolsets and name not in self.names
+
+    def _make_ready(self) -> None:
+        from phaseline.executors.tools.ready.making import make
+
+        ready = make({name: self.settings.toolsets[name] for name in self.ready_names})
+        self._made |= ready.sets
+        self.channels = ready.channels
+        self.secrets += ready.channels.secrets if ready.channels else []
 
     def _make(self, classes: Mapping[str, type]) -> "dict[str, ClassSet]":
         from phaseline.executors.tools.classes import BadToolSet, build

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -143,10 +143,13 @@ def _from_environment(value: Any, path: tuple[str | int, ...]) -> Any:
 
 
 def _fault(error: Mapping[str, Any]) -> str:
+    return describe_fault(error, (McpSettings if error["loc"][:1] == ("mcp",) else ModelSettings).model_fields)
+
+
+def describe_fault(error: Mapping[str, Any], keys: Iterable[str]) -> str:
     path, message = error["loc"], error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "extra_forbidden":
-        known = McpSettings if path[0] == "mcp" else ModelSettings
-        message = f"unknown setting{did_you_mean(str(path[-1]), known.model_fields)}"
+        message = f"unknown setting{did_you_mean(str(path[-1]), list(keys))}"
     elif error["type"] in ("model_type", "dict_type"):
         message = "expected a table"
     return f"{format_path(path)}: {'is missing' if error['type'] == 'missing' else message}"

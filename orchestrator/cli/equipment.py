@@ -9,7 +9,7 @@ from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json
-from phaseline.executors.agent.kit import Kit
+from phaseline.executors.agent.kit import READY_CLASSES, READY_DOCUMENTS, Kit
 from phaseline.executors.agent.settings import KEYS as AGENT_KEYS
 from phaseline.executors.registry import BadSkills, load
 from phaseline.executors.skill import Skill
@@ -50,13 +50,14 @@ def equipment_for(files: Sequence[DefinitionFile], settings: Settings) -> Equipm
         loaded = load([*beside, *settings.skills])
     except BadSkills as error:
         raise Invalid(str(error).rstrip()) from None
-    try:
-        kit = Kit(loaded.tool_classes, {key: getattr(settings, key) for key in AGENT_KEYS})
-    except ValueError as error:
-        raise WrongUsage(str(error)) from None
     folders = [path for file in files if (path := file.path.with_name("toolsets")).is_dir()]
     declared = tool_sets_in([*folders, *settings.toolset_files], settings.engine_limits)
-    known = [*loaded.tool_classes, *(each["toolSetName"] for each in declared)]
+    names = [each["toolSetName"] for each in declared]
+    try:
+        kit = Kit(loaded.tool_classes, {key: getattr(settings, key) for key in AGENT_KEYS}, names)
+    except ValueError as error:
+        raise WrongUsage(str(error)) from None
+    known = [*loaded.tool_classes, *names, *READY_CLASSES, *READY_DOCUMENTS]
     # Only a warning, since a set of that very name may be stored later.
     for name in (name for name in settings.toolsets if name not in known and did_you_mean(name, known)):
         print(

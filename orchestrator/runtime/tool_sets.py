@@ -43,24 +43,30 @@ class ToolSets:
         version, is_new = await self.streams.ask(
             _stream(name), tool_sets.Put(document), lambda state, events: (state.version, bool(events))
         )
-        return self._declared_view(tool_sets.ToolSetStored(version, document)), is_new
+        return self._declared_view(document, version), is_new
 
     def documents(self, names: Iterable[str]) -> dict[str, Json]:
         """Of the declarative sets among these, as they are now."""
-        return {name: stored.document for name in names if (stored := self._latest(name))}
+        found = {
+            name: stored.document if (stored := self._latest(name)) else self._kit.shipped.get(name) for name in names
+        }
+        return {name: document for name, document in found.items() if document}
 
     def digest(self, names: Iterable[str]) -> str:
         return digest_of(documents)[-16:] if (documents := self.documents(names)) else ""
 
     def get(self, name: str) -> dict[str, Json]:
         if made := self._kit.classes.get(name):
-            kind, tools = "builtin" if name == BUILT_IN else "python", [each.view() for each in made.tools]
+            kind = "builtin" if name in (BUILT_IN, *self._kit.ready_names) else "python"
+            tools = [each.view() for each in made.tools]
             return {"name": name, "kind": kind, "description": made.description, **_UNDECLARED, "tools": tools}
         if name in self._kit.names:
             return {"name": name, "kind": "mcp", "description": "", **_UNDECLARED, "tools": None}
         if stored := self._latest(name):
-            return self._declared_view(stored)
-        raise NotFound(f'there is no tool set "{name}"{did_you_mean(name, self._names())}')
+            return self._declared_view(stored.document, stored.version)
+        if name in self._kit.shipped:
+            return self._declared_view(self._kit.shipped[name], None)
+        raise NotFound(self._kit.no_such_set(name, self._names()))
 
     def search(self, cursor: str | None, limit: int) -> dict[str, Json]:
         after = read_cursor(cursor, str) or ""
@@ -95,7 +101,7 @@ class ToolSets:
         declared = (
             name for name in self._store.names_in(tool_sets.ToolSets.namespace) if self._store.last_seq(_stream(name))
         )
-        return sorted({*self._kit.names, *declared})
+        return sorted({*self._kit.names, *self._kit.shipped, *declared})
 
     def _latest(self, name: str) -> tool_sets.ToolSetStored | None:
         last_seq = 0 if name_fault(name) else self._store.last_seq(_stream(name))
@@ -104,13 +110,14 @@ class ToolSets:
             return event if isinstance(event, tool_sets.ToolSetStored) else None
         return None
 
-    def _declared_view(self, stored: tool_sets.ToolSetStored) -> dict[str, Json]:
-        document, declared = stored.document, self._kit.http_set(stored.document, self._limits)
+    def _declared_view(self, document: Json, version: int | None) -> dict[str, Json]:
+        """A ready-made set has no version."""
+        declared = self._kit.http_set(document, self._limits)
         return {
             "name": document["toolSetName"],
             "kind": "http",
             "description": document.get("description", ""),
-            "version": stored.version,
+            "version": version,
             "document": document,
             "obstacles": declared.obstacles(),
             "tools": [each.view() for each in declared.tools],

@@ -1,0 +1,12 @@
+"""What is known of a message that failed."""
+
+from phaseline.executors.tools.tool import ToolError
+
+
+class NotSent(ToolError):
+    """It certainly did not arrive, so sending it again would not double it."""
+
+    def __init__(self, message: str, *, is_passing: bool, retry_after_ms: int = 0) -> None:
+        super().__init__(message)
+        self.is_passing = is_passing
+        self.retry_after_ms = retry_after_ms
