@@ -114,7 +114,9 @@ class Kit:
         tools: list[str] = []
         declared = {**self.shipped, **declared}
         for name in brief.tool_sets:
-            if name in self.names:
+            if name in self.ready_names and not self.classes[name].tools:
+                yield f"[toolsets.{name}] gives an agent no tool; it needs allowed_recipients, chats or a url"
+            elif name in self.names:
                 tools += [each.name for each in self.classes[name].tools] if name in self.classes else []
             elif name in declared:
                 found = self.http_set(declared[name], limits)
