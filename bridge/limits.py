@@ -15,6 +15,9 @@ class Limits:
     max_file_bytes: int = 5 * 1024 * MIB
     max_items: int = 100_000
     max_child_depth: int = 16
+    max_active_flows: int = 50_000
+    max_http_requests: int = 10_000
+    max_buffered_bytes: int = 256 * MIB
 
     def exceeded(self, name: str, what: str) -> str:
         """The message for `what` being past the limit called `name`."""

@@ -7,6 +7,7 @@ x-s3-secret: &s3-secret ${S3_SECRET_KEY:-only-inside-this-network}
 
 x-member-environment: &member-environment
   PHASELINE_KAFKA: kafka:9092
+  PHASELINE_LOG_FORMAT: json
   PHASELINE_VFS: s3://phaseline
   AWS_ENDPOINT_URL: http://s3:9000
   AWS_ACCESS_KEY_ID: *s3-key
@@ -29,6 +30,9 @@ x-node: &node
   environment:
     <<: *member-environment
     PHASELINE_TOKEN: ${PHASELINE_TOKEN:?set PHASELINE_TOKEN to the bearer token that the nodes will require}
+    # Optional, as JSON: tokens with roles, and an identity provider; see docs/operations.md.
+    PHASELINE_TOKENS: ${PHASELINE_TOKENS:-}
+    PHASELINE_JWT: ${PHASELINE_JWT:-}
     PHASELINE_DEFINITIONS: /opt/definitions
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8700/readyz')"]

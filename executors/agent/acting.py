@@ -121,7 +121,13 @@ class Actor:
             if isinstance(error, GeneratorExit) or attempt.host.cancelled or (task and task.cancelling()):
                 raise
             told = self._toolbox.redact(user_traceback(error))
-            logger.warning("the tool %s of flow %s failed:\n%s", tool.name, self._ctx.flow_id, told)
+            logger.warning(
+                "the tool %s of flow %s failed:\n%s",
+                tool.name,
+                self._ctx.flow_id,
+                told,
+                extra={"flow_id": self._ctx.flow_id},
+            )
             raise ToolError(summary(error)) from None
         try:
             return self._toolbox.redact(checked(result, "its result", attempt.host.limits))

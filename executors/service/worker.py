@@ -124,7 +124,10 @@ class Worker:
             return
         if isinstance(outcome, Failure) and not job.cancelled:
             at, detail = job.attempt, outcome.traceback or outcome.message
-            logger.warning('attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail)
+            ids = {"flow_id": at.flow_id, "activity_id": at.activity_id}
+            logger.warning(
+                'attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail, extra=ids
+            )
         job.outcome, job.interrupt = outcome, None
         job.stopped.set()
         self._running.discard(job)

@@ -109,11 +109,12 @@ async def get_request(call: Call[Query]) -> web.Response:
 
 
 async def answer_request(call: Call[Query]) -> web.Response:
-    return reply(await call.engine.inbox.respond(call["requestId"], await call.json(), call.caller))
+    inbox, body = call.engine.inbox, await call.json()
+    return reply(await inbox.respond(call["requestId"], body, call.caller, steers=call.has("operator")))
 
 
 async def answer_requests(call: Call[Query]) -> web.Response:
-    return reply(await call.engine.inbox.respond_to_many(await call.json(), call.caller))
+    return reply(await call.engine.inbox.respond_to_many(await call.json(), call.caller, steers=call.has("operator")))
 
 
 async def list_skills(call: Call[PageQuery]) -> web.Response:

@@ -10,13 +10,10 @@ from aiohttp import web
 from phaseline.orchestrator.api.mcp_tools import FlowTools
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import Query
-from phaseline.orchestrator.core.errors import Forbidden
 
 
 async def handle(call: Call[Query]) -> web.Response:
     request, response, sent = call.request, web.Response(), bytearray()
-    if "Origin" in request.headers and request.headers["Origin"].partition("://")[2] != request.host:
-        raise Forbidden("a web page of another origin may not use /mcp")
     body = await call.read("max_value_bytes")
     unread = [{"type": "http.request", "body": body}]
 

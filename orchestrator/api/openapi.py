@@ -65,6 +65,7 @@ def _operation(route: Route, schema_of: Mapping[type, Json]) -> dict[str, Json]:
     operation = {
         "operationId": route.name,
         "summary": route.summary,
+        **({"description": f"Needs the role {route.role}."} if route.role else {}),
         "parameters": _parameters(route),
         "responses": responses,
     }

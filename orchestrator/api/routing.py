@@ -10,6 +10,8 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.callers import Caller, Role
+from phaseline.orchestrator.api.load import LOAD
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -18,7 +20,7 @@ from phaseline.orchestrator.runtime.engine import Engine
 Q = TypeVar("Q", bound=Query)
 
 ENGINE = web.AppKey("engine", Engine)
-CALLER = web.RequestKey("caller", Person)
+CALLER = web.RequestKey("caller", Caller)
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,23 @@ class Call(Generic[Q]):
 
     @property
     def caller(self) -> Person | None:
-        return self.request.get(CALLER)
+        return self.request[CALLER].person if CALLER in self.request else None
+
+    def has(self, role: Role) -> bool:
+        return CALLER not in self.request or self.request[CALLER].has(role)
 
     def __getitem__(self, name: str) -> str:
         """A part of the path."""
         return self.request.match_info[name]
 
+    def hold(self, chunk: bytes) -> None:
+        self.request.app[LOAD].hold(self.request, len(chunk))
+
     async def read(self, limit_name: str, times: int = 1) -> bytes:
         """The body, if it is within so many times a limit."""
         limits, body = self.engine.options.limits, bytearray()
         async for chunk in self.request.content.iter_any():
+            self.hold(chunk)
             body += chunk
             if len(body) > times * getattr(limits, limit_name):
                 raise TooLarge(limits.exceeded(limit_name, "the body"))
@@ -86,9 +95,20 @@ class Route:
     body: type[BaseModel] | None = None
     statuses: Mapping[int, str] = field(default_factory=lambda: {200: "OK"})
     public: bool = False
-    """Does not need the server's token."""
+    """Needs none of the server's tokens."""
+    opened_to: Role | None = None
+
+    @property
+    def role(self) -> Role | None:
+        """Unless a route says otherwise, a viewer may read and only an admin may change."""
+        return None if self.public else self.opened_to or ("viewer" if self.method == "GET" else "admin")
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        # Attempts that report make room, and a busy server must still be seen to be alive.
+        with request.app[LOAD].admitting(request, is_exempt=self.public or self.path == "/metrics"):
+            return await self._handle(request)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
         call = Call(request, self.query.parse(dict(request.query), "the query"))
         try:
             if not self.public:  # So that a client sees, on any node, all that any node has acknowledged.

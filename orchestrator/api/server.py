@@ -1,19 +1,22 @@
 """The HTTP server."""
 
 import re
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
-from phaseline.bridge.listening import is_loopback, listen, shows
-from phaseline.orchestrator.api import console
+from phaseline.bridge.listening import is_loopback, listen
+from phaseline.orchestrator.api import console, guards
+from phaseline.orchestrator.api.callers import Access, Caller, Role
+from phaseline.orchestrator.api.load import LOAD, Load
+from phaseline.orchestrator.api.metrics import METRICS, Metrics
 from phaseline.orchestrator.api.openapi import document
 from phaseline.orchestrator.api.problems import as_problems
 from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
-from phaseline.orchestrator.api.routing import CALLER, ENGINE, reply
-from phaseline.orchestrator.core.errors import Invalid, Unauthorized, Unavailable
+from phaseline.orchestrator.api.routing import ENGINE, reply
+from phaseline.orchestrator.core.errors import Invalid, Unavailable
 from phaseline.orchestrator.core.flow.records import Person
 from phaseline.orchestrator.runtime.engine import Engine
 
@@ -29,12 +32,16 @@ async def serving(
     *,
     public_url: str | None = None,
     attempts_only: bool = False,
+    access: Access | None = None,
 ) -> AsyncIterator[str]:
-    """Serve an engine, and give its URL. Port 0 takes a free one.
+    """Serve an engine, and give its URL. Port 0 takes a free one, and `token` is the admin's.
 
     With `attempts_only` it serves only what services call back, all of which needs an attempt's token.
     """
-    if not (token or attempts_only or await is_loopback(host)):
+    access = access or Access()
+    if token:
+        access = replace(access, tokens={**access.tokens, token: Caller(Person("admin"), "admin")})
+    if not (access.authenticates or attempts_only or await is_loopback(host)):
         raise Invalid(f"{host!r} is not a loopback address; set PHASELINE_TOKEN to serve other machines")
     if public_url is None and engine.options.is_called_back and host in ("", "0.0.0.0", "::"):
         raise Invalid(
@@ -42,7 +49,18 @@ async def serving(
         )
     if public_url is not None and not re.fullmatch(r"https?://[^/?#\s]+(/[^?#\s]*)?", public_url):
         raise Invalid(f"expected a public URL such as http://orchestrator:8700, but found {public_url!r}")
-    app = _app(engine, token, attempts_only=attempts_only)
+    app = web.Application(middlewares=[as_problems])
+    app[ENGINE], app[LOAD] = engine, Load(engine.options.limits)
+    if not attempts_only:
+        app[METRICS] = Metrics(engine, app[LOAD])
+        app.middlewares.insert(0, app[METRICS].timing)
+    needs = _add_routes(app, attempts_only=attempts_only)
+    if access.cors_origins:
+        guards.allow_origins(app, access.cors_origins)
+    if access.authenticates:
+        app.middlewares.append(guards.by_role(access, needs))
+    else:
+        app.middlewares.append(guards.by_origin(needs, host, public_url, access.cors_origins))
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()
     try:
@@ -57,34 +75,17 @@ async def serving(
         await runner.cleanup()
 
 
-def _app(engine: Engine, token: str | None, *, attempts_only: bool) -> web.Application:
-    app = web.Application(middlewares=[as_problems])
-    app[ENGINE] = engine
-    public: set[object] = set()
+def _add_routes(app: web.Application, *, attempts_only: bool) -> guards.Needs:
+    needs: dict[object, Role | None] = {}
     for route in ATTEMPT_ROUTES if attempts_only else ROUTES:
         # The router's default pattern for a name leaves out braces, which an id may hold.
         path = re.sub(r"{(\w+)}", lambda name: f"{{{name[1]}:{'.*' if name[1] == 'path' else '[^/]+'}}}", route.path)
         methods = [route.method, "HEAD"] if route.returns == "application/octet-stream" else [route.method]
-        added = [app.router.add_route(method, path, route.handle) for method in methods]
-        public.update(added if route.public else ())
+        needs |= {app.router.add_route(method, path, route.handle): route.role for method in methods}
     if not attempts_only:
         app.router.add_get("/openapi.json", _openapi)
-        public.update(app.router.add_get(path, handler) for path, handler in console.ROUTES.items())
-    if token:
-        app.middlewares.append(_requiring(token, public))
-    return app
-
-
-def _requiring(token: str, public: Collection[object]) -> Middleware:
-    @web.middleware
-    async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.match_info.route not in public:
-            if not shows(request, token):
-                raise Unauthorized("expected the header `Authorization: Bearer` with the server's PHASELINE_TOKEN")
-            request[CALLER] = Person("admin")
-        return await handler(request)
-
-    return require_token
+        needs |= {app.router.add_get(path, handler): None for path, handler in console.ROUTES.items()}
+    return needs
 
 
 async def _openapi(request: web.Request) -> web.Response:

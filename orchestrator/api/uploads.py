@@ -36,6 +36,7 @@ async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str,
 async def _field(call: Call[Query], part: BodyPartReader) -> Json:
     limits, data = call.engine.options.limits, bytearray()
     async for chunk in _chunks(part):
+        call.hold(chunk)
         data += chunk
         if len(data) > limits.max_value_bytes:
             raise TooLarge(limits.exceeded("max_value_bytes", f"the field {part.name}"))

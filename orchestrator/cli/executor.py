@@ -55,7 +55,7 @@ def take_tasks(settings: Settings, queue: str) -> None:
 def _work(settings: Settings, source: Callable[[Worker], AbstractAsyncContextManager[str]], doing: str) -> None:
     """`source` brings a worker its attempts, and gives the name of where they come from."""
     stdout = reserve_stdout()
-    log_to_stderr("%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr("%(asctime)s %(levelname)s %(message)s", as_json=settings.log_format == "json")
     equipment = equipment_for([], settings.model_copy(update={"toolset_files": []}))  # The orchestrator sends those.
     agent = equipment.kit.skill
     skills = {**equipment.skills, **({agent.id: agent} if equipment.kit.settings.models else {})}

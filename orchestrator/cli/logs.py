@@ -1,9 +1,13 @@
 """The engine's log, on stderr."""
 
+import json
 import logging
 import sys
+from datetime import UTC, datetime
 
 from phaseline.orchestrator.cli.text import printable
+
+_IDS = {"flow_id": "flowId", "activity_id": "activityId"}
 
 
 class _Handler(logging.Handler):
@@ -15,9 +19,16 @@ class _Handler(logging.Handler):
             self.handleError(record)
 
 
-def log_to_stderr(line_format: str) -> logging.Handler:
+class _AsJson(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname.lower(), "message": super().format(record)}
+        return json.dumps(line | {key: vars(record)[name] for name, key in _IDS.items() if name in vars(record)})
+
+
+def log_to_stderr(line_format: str, *, as_json: bool = False) -> logging.Handler:
     handler = _Handler(logging.WARNING)
-    handler.setFormatter(logging.Formatter(line_format, "%Y-%m-%dT%H:%M:%S%z"))
+    handler.setFormatter(_AsJson() if as_json else logging.Formatter(line_format, "%Y-%m-%dT%H:%M:%S%z"))
     logger = logging.getLogger("phaseline")
     logger.addHandler(handler)
     logger.propagate = False  # A skills file may set up logging of its own.

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TextIO
 
+from phaseline.orchestrator.api.callers import Access
 from phaseline.orchestrator.api.server import serving
+from phaseline.orchestrator.cli.access_settings import access_from
 from phaseline.orchestrator.cli.equipment import Equipment, equipment_for
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
@@ -26,23 +29,27 @@ Submit = Callable[[Engine], Awaitable[None]]
 
 def serve_with(settings: Settings) -> None:
     stdout = reserve_stdout()
-    log_to_stderr("%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr("%(asctime)s %(levelname)s %(message)s", as_json=settings.log_format == "json")
+    access = access_from(settings.token, settings.tokens, settings.jwt, settings.cors_origins)
     kafka = kafka_config(settings.kafka) if settings.kafka else None
     files = definitions_in(settings.definitions) if settings.definitions else []
     if settings.definitions and not files:
         logger.warning("there is no definition in %s", settings.definitions)
     check_together(files, settings.engine_limits)
     equipment = equipment_for(files, settings)
-    run_async(_serve(equipment.options(settings, kafka), partial(_submit, files, equipment), settings, stdout))
+    options = replace(equipment.options(settings, kafka), retention_ms=settings.retention)
+    run_async(_serve(options, partial(_submit, files, equipment), settings, access, stdout))
 
 
-async def _serve(options: Options, submit: Submit, settings: Settings, stdout: TextIO) -> None:
+async def _serve(options: Options, submit: Submit, settings: Settings, access: Access, stdout: TextIO) -> None:
     async with open_engine(options) as engine:
         # A node listens first, so that a health check does not kill it in the middle of a long rebuild.
         engine.is_starting = options.kafka is not None
         if not engine.is_starting:
             await submit(engine)
-        async with serving(engine, settings.host, settings.port, settings.token, public_url=settings.public_url) as url:
+        async with serving(
+            engine, settings.host, settings.port, settings.token, public_url=settings.public_url, access=access
+        ) as url:
             if engine.is_starting:
                 await _join(engine, submit)
             print(f"Phaseline is serving at {url}", file=stdout, flush=True)

@@ -8,7 +8,7 @@ import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
@@ -16,6 +16,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.limits import Limits
+from phaseline.orchestrator.cli.access_settings import JwtTable, Origin, TokenTable
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_table
 from phaseline.orchestrator.cli.service_settings import Tables, service_tables
@@ -45,6 +46,11 @@ class Settings(BaseSettings):
 
     url: str | None = None
     token: str | None = None
+    tokens: dict[str, TokenTable] = {}
+    jwt: JwtTable | None = None
+    cors_origins: Annotated[list[Origin], NoDecode, BeforeValidator(_words)] = []
+    retention: Annotated[int | None, BeforeValidator(parse_duration_ms)] = None
+    log_format: Literal["text", "json"] = "text"
     data_dir: Path = DEFAULT_DATA_DIR
     skills: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     definitions: Path | None = None
@@ -91,8 +97,9 @@ def load_settings(
     cluster = kafka_table(in_file.pop("kafka", {}), path, kafka, topic_prefix)
     try:
         variables = EnvSettingsSource(Settings)()
-    except SettingsError:
-        raise WrongUsage("PHASELINE_LIMITS is not JSON; set one limit with PHASELINE_LIMITS__<NAME>") from None
+    except SettingsError as error:
+        variable = "PHASELINE_" + str(error).split('"')[1].upper()
+        raise WrongUsage(f"{variable} is not JSON; set one key with {variable}__<NAME>") from None
     variables.pop("services", None)
     variables.pop("kafka", None)
     for name in variables.keys() & {"models", "toolsets", "mcp"}:  # Their keys would lose their letter case.
@@ -103,7 +110,8 @@ def load_settings(
         _checked({name: value for name, value in flags.items() if value is not None}, "--"),
     ]
     merged = {name: value for layer in layers for name, value in layer.items()}
-    merged["limits"] = {name: value for layer in layers for name, value in layer.get("limits", {}).items()}
+    for table in ("limits", "tokens"):
+        merged[table] = {name: value for layer in layers for name, value in layer.get(table, {}).items()}
     return Settings.model_construct(**merged, services=tables, kafka=cluster)
 
 

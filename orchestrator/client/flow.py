@@ -182,8 +182,12 @@ class Flow:
             await asyncio.to_thread(export.make_folders)
             for file in (file for file in files if file.path not in links):
                 with await asyncio.to_thread(export.create, file.path, executable=file.executable) as stream:
-                    async for chunk in self._backend.chunks(self.id, file.path, at):
-                        await asyncio.to_thread(stream.write, chunk)
+                    try:
+                        async for chunk in self._backend.chunks(self.id, file.path, at):
+                            await asyncio.to_thread(stream.write, chunk)
+                    except BaseException:
+                        export.place(file.path).unlink()  # Part of a file must not pass for the whole.
+                        raise
             await asyncio.to_thread(export.make_links)
         except paths.BadPath as error:
             raise Conflict(str(error)) from None

@@ -299,6 +299,7 @@ class HistoryEntry(Resource):
     seq: int
     time: datetime
     type: str
+    caller: str | None = Field(None, description="Whose command led to it, on a server that authenticates")
 
 
 class DefinitionVersion(Resource):

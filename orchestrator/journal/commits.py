@@ -18,6 +18,8 @@ class Body(Record, frozen=True):
     time_ms: int
     events: list[FlowEvent | DefinitionEvent | ToolSetStored | ConversationEvent]
     summary: Summary | None = None
+    callers: dict[int, str] = {}
+    """Whose command led to each event, by its index. Only those of authenticated callers are here."""
 
 
 class Commit(Struct, frozen=True):

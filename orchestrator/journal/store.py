@@ -225,6 +225,15 @@ class Store:
         rows = self._rows(f"{_FLOWS} {index} {where} ORDER BY created_ms DESC, id DESC LIMIT ?", *values, limit)
         return [FlowRow(*row) for row in rows]
 
+    def flow_counts(self) -> dict[str, int]:
+        return dict(self._rows("SELECT status, count(*) FROM flows GROUP BY status"))
+
+    def stuck_count(self) -> int:
+        return int(self._rows("SELECT count(*) FROM flows WHERE stuck IS NOT NULL")[0][0])
+
+    def open_request_count(self) -> int:
+        return int(self._rows("SELECT count(*) FROM requests WHERE status = 'open'")[0][0])
+
     def request(self, request_id: str) -> RequestRow | None:
         rows = self._rows(f"{_REQUESTS} WHERE requests.id = ?", request_id)
         return RequestRow(*rows[0]) if rows else None

@@ -12,6 +12,7 @@ import logging
 import random
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -28,6 +29,9 @@ logger = logging.getLogger("phaseline")
 
 Reply = TypeVar("Reply")
 
+CALLER_NAME: ContextVar[str | None] = ContextVar("caller_name", default=None)
+"""Whose commands `ask` is being given. It is stored with their events."""
+
 _IDLE_STREAMS = 128
 _SNAPSHOT_EVERY_EVENTS = 500
 _REDELIVER_S = 0.5
@@ -42,8 +46,11 @@ class _Input:
     reply: Callable[[Any, list[Any]], object] | None = None
     future: asyncio.Future[Any] | None = None
     """None if nobody waits, in which case it is delivered again until it is stored."""
+    caller: str | None = None
     result: object = None
     error: Exception | None = None
+    decided: range = range(0)
+    """Where its events are in the commit, if it has a caller."""
 
 
 @dataclass(slots=True)
@@ -91,7 +98,7 @@ class CommitLoop(Generic[State]):
         if self._journal.outage and (command is not None or (stream and stream.occupied)):
             future.set_exception(Unavailable(self._journal.outage))
         else:
-            self._deliver(stream_id, [_Input(command, reply, future)])
+            self._deliver(stream_id, [_Input(command, reply, future, CALLER_NAME.get())])
         return future
 
     def read(self, stream_id: str, view: Callable[[State], Reply]) -> asyncio.Future[Reply]:
@@ -100,6 +107,11 @@ class CommitLoop(Generic[State]):
     def tell(self, stream_id: str, command: object) -> None:
         """Decide a command that nobody waits for, however long the store takes to recover."""
         self._deliver(stream_id, [_Input(command)])
+
+    @property
+    def active_count(self) -> int:
+        """The streams that are in memory because something of theirs is in progress."""
+        return len(self._active)
 
     def look_again(self) -> None:
         """Have `on_durable` see every stream that it keeps in memory."""
@@ -140,7 +152,12 @@ class CommitLoop(Generic[State]):
         self._active[stream_id] = stream
         stream.inbox += inputs
         if not stream.occupied:
-            self._work(stream)
+            # Attempts and callbacks inherit the context that starts them, and what they do later is not the caller's.
+            before = CALLER_NAME.set(None)
+            try:
+                self._work(stream)
+            finally:
+                CALLER_NAME.reset(before)
 
     def _work(self, stream: _Stream[State]) -> None:
         stream.occupied = True
@@ -170,15 +187,19 @@ class CommitLoop(Generic[State]):
         """The events of these inputs, or None if one of them spoiled the state."""
         events: list[Any] = []
         for each in inputs:
-            each.error = None
+            each.error, each.decided = None, range(0)
             try:
                 decided = [] if each.command is None else self._kind.decide(stream.state, each.command, now_ms)
+                if each.caller:
+                    each.decided = range(len(events), len(events) + len(decided))
                 events += decided
                 each.result = each.reply(stream.state, decided) if each.reply else None
             except PhaselineError as refusal:
                 each.error = refusal
             except Exception as bug:
-                logger.exception("deciding %s for %s failed", type(each.command).__name__, stream.id)
+                logger.exception(
+                    "deciding %s for %s failed", type(each.command).__name__, stream.id, extra={"flow_id": stream.id}
+                )
                 self._start_over(stream, [other for other in inputs if other is not each])
                 if each.future is None:
                     self.on_bug(stream.id, each.command, bug)
@@ -189,7 +210,8 @@ class CommitLoop(Generic[State]):
 
     def _append(self, stream: _Stream[State], inputs: list[_Input], events: list[Any], now_ms: int) -> None:
         summary = self._kind.summarize(stream.state)
-        body = Body(now_ms, events, None if summary == stream.summary else summary)
+        callers = {index: each.caller for each in inputs if each.caller for index in each.decided}
+        body = Body(now_ms, events, None if summary == stream.summary else summary, callers)
         commit = Commit(stream.id, f"{_commit_ids.getrandbits(64):016x}", stream.head, stream.seq + len(events), body)
 
         def appended(outcome: asyncio.Future[None]) -> None:
@@ -219,7 +241,7 @@ class CommitLoop(Generic[State]):
         try:
             stream.pinned = self.on_durable(stream.state, first_new_seq)
         except Exception as bug:
-            logger.exception("acting on %s failed", stream.id)
+            logger.exception("acting on %s failed", stream.id, extra={"flow_id": stream.id})
             self.on_bug(stream.id, None, bug)
 
     def _start_over(self, stream: _Stream[State], inputs: list[_Input]) -> None:
@@ -259,7 +281,11 @@ class CommitLoop(Generic[State]):
                 state = self._kind.thaw(snapshot.state)
                 stream = _Stream(stream_id, state, snapshot.seq, snapshot.commit_id, snapshot.seq)
             except msgspec.DecodeError:
-                logger.warning("the snapshot of %s cannot be read, so its events are replayed", stream_id)
+                logger.warning(
+                    "the snapshot of %s cannot be read, so its events are replayed",
+                    stream_id,
+                    extra={"flow_id": stream_id},
+                )
         self._follow(stream)
         return stream
 

@@ -54,7 +54,11 @@ class Couriers:
             except Unavailable:
                 await asyncio.sleep(_AGAIN_S)
             except Exception:
-                logger.exception("a message of flow %s to its parent or child cannot be delivered", flow_id)
+                logger.exception(
+                    "a message of flow %s to its parent or child cannot be delivered",
+                    flow_id,
+                    extra={"flow_id": flow_id},
+                )
                 await asyncio.sleep(10 * _AGAIN_S)
             self._under_way.discard((flow_id, key))
             self._flows.tell(flow_id, None)  # Something newer may have fallen due meanwhile.

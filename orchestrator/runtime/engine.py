@@ -52,6 +52,8 @@ from phaseline.orchestrator.runtime.steering import Steering
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
 from phaseline.orchestrator.runtime.tool_sets import ToolSets
+from phaseline.orchestrator.runtime.upkeep.retention import retain
+from phaseline.orchestrator.runtime.upkeep.sharing import enlist
 from phaseline.vfs.store import BlobStore
 
 if TYPE_CHECKING:
@@ -76,6 +78,8 @@ class Options:
     only_flow: str | None = None
     """Look after this flow alone, and leave the others in the data directory as they are. Arm no schedule."""
     kit: Kit = field(default_factory=Kit)
+    retention_ms: int | None = None
+    """Purge a flow this long after it has finished."""
 
     @property
     def is_called_back(self) -> bool:
@@ -165,6 +169,12 @@ class Engine:
             stack.callback(self.dispatcher.close)
             self.take_up()
             tasks.spawn(self._timers.run())
+            if self.options.retention_ms is not None:
+                tasks.spawn(retain(self, self.options.retention_ms))
+            if "Notification" in self.options.kit.settings.toolsets:
+                from phaseline.orchestrator.runtime.notices import announce
+
+                tasks.spawn(announce(self))
             yield
 
     @property
@@ -235,6 +245,8 @@ async def open_engine(options: Options) -> AsyncIterator[Engine]:
     with _locked(folder):
         # Files that were half written when the last process died.
         shutil.rmtree(folder / "blobs" / "spool", ignore_errors=True)
+        if options.vfs:
+            await asyncio.to_thread(enlist, folder, blobs)
         if options.kafka:
             from phaseline.orchestrator.runtime.cluster.node import open_node
 

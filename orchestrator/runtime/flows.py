@@ -12,7 +12,7 @@ import msgspec
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.admission import Abilities
-from phaseline.orchestrator.core.errors import Conflict, Invalid, Purged
+from phaseline.orchestrator.core.errors import Conflict, Invalid, Purged, Unavailable
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.decide import expect_started
 from phaseline.orchestrator.core.flow.state import Flow
@@ -58,6 +58,8 @@ class Flows:
         # A repeat is compared with what was started, even if the definition has changed since.
         existing = self._store.flow(request.flow_id) if request.flow_id else None
         repeat = existing and existing.definition_id == request.definition_id
+        if not repeat and self._streams.active_count >= self._intake.limits.max_active_flows:
+            raise Unavailable(f"{self._intake.limits.exceeded('max_active_flows', 'one more flow')}; try again")
         row = self._definitions.find(request.definition_id, request.version)
         plan, given = self._definitions.plan(row.digest), request.input or {}
         pins, faults = pin_descendants(plan, self._definitions, self._abilities)
@@ -123,7 +125,7 @@ class Flows:
         after_seq = read_cursor(cursor, Position) or 0
         commits = (stored.decode() for stored in self._store.commits_of(flow_id, after_seq))
         entries = (
-            (seq, body.time_ms, event)
+            (seq, body.time_ms, event, body.callers.get(seq - first_seq))
             for first_seq, body in commits
             for seq, event in enumerate(body.events, first_seq)
             if seq > after_seq
@@ -154,7 +156,7 @@ def _summary_view(row: FlowRow) -> dict[str, Json]:
     }
 
 
-def _history_view(seq: int, time_ms: int, event: object) -> dict[str, Json]:
+def _history_view(seq: int, time_ms: int, event: object, caller: str | None) -> dict[str, Json]:
     fields: dict[str, Json] = msgspec.to_builtins(event)
     fields.pop("salt", None)
-    return {"seq": seq, "time": timestamp(time_ms), **fields}
+    return {"seq": seq, "time": timestamp(time_ms), **fields} | ({"caller": caller} if caller else {})

@@ -19,6 +19,8 @@ from phaseline.orchestrator.runtime.intake import Intake
 from phaseline.orchestrator.runtime.paging import Position, page, read_cursor
 
 _ANSWERS_AT_ONCE = 256
+_STEERING_KINDS = ("escalation", "budget")
+"""Their answers run work again, skip it or spend more."""
 
 
 class Inbox:
@@ -39,15 +41,18 @@ class Inbox:
         row = self._find(request_id)
         return _view(row, self._opened_at(row.position))
 
-    async def respond(self, request_id: str, body: object, by: Person | None) -> dict[str, Json]:
-        return await self._respond(request_id, bodies.AnswerBody.parse(self._intake.body(body), "the answer"), by)
+    async def respond(
+        self, request_id: str, body: object, by: Person | None, *, steers: bool = True
+    ) -> dict[str, Json]:
+        answer = bodies.AnswerBody.parse(self._intake.body(body), "the answer")
+        return await self._respond(request_id, answer, by, steers)
 
-    async def respond_to_many(self, body: object, by: Person | None) -> dict[str, Json]:
+    async def respond_to_many(self, body: object, by: Person | None, *, steers: bool = True) -> dict[str, Json]:
         """Each answer's receipt or refusal. One that is refused stops no other."""
 
         async def outcome(answer: bodies.AddressedAnswerBody) -> dict[str, Json]:
             try:
-                receipt = await self._respond(answer.request_id, answer, by)
+                receipt = await self._respond(answer.request_id, answer, by, steers)
             except PhaselineError as refusal:
                 return {"requestId": answer.request_id, "receipt": None, "problem": refusal.as_problem()}
             return {"requestId": answer.request_id, "receipt": receipt, "problem": None}
@@ -63,10 +68,14 @@ class Inbox:
             outcomes += await asyncio.gather(*map(outcome, answers[start : start + _ANSWERS_AT_ONCE]))
         return {"items": outcomes, "nextCursor": None}
 
-    async def _respond(self, request_id: str, body: bodies.AnswerBody, by: Person | None) -> dict[str, Json]:
+    async def _respond(
+        self, request_id: str, body: bodies.AnswerBody, by: Person | None, steers: bool
+    ) -> dict[str, Json]:
         """With no `by`, nobody has been authenticated, so the answer may say who gives it."""
         if by and body.by not in (None, by.name):
             raise Forbidden(f'"{by.name}" cannot answer as "{body.by}"')
+        if not steers and (kind := self.get(request_id)["kind"]) in _STEERING_KINDS:
+            raise Forbidden(f"a request of the kind {kind} needs the role operator")
         by = by or (Person(body.by) if body.by else None)
         flow_id, name = self._find(request_id).flow_id, by.name if by else None
         files = await self._intake.store_texts(body.files)

@@ -17,16 +17,15 @@ from phaseline.vfs.manifest import Changes, File, Manifest, Overlay, Snapshot
 class Intake:
     def __init__(self, blobs: Blobs, limits: Limits) -> None:
         self._blobs = blobs
-        self._limits = limits
+        self.limits = limits
 
     def body(self, body: Mapping[str, object] | object) -> Json:
         """A private copy of a request's body. The limits apply to each of its values."""
         try:
             if not isinstance(body, Mapping):
-                return checked(body, "the body", self._limits)
+                return checked(body, "the body", self.limits)
             return {
-                checked(key, "a key", self._limits): checked(value, str(key), self._limits)
-                for key, value in body.items()
+                checked(key, "a key", self.limits): checked(value, str(key), self.limits) for key, value in body.items()
             }
         except PastLimit as error:
             raise TooLarge(str(error)) from None
@@ -35,7 +34,7 @@ class Intake:
 
     async def store(self, name: str, chunks: AsyncIterable[bytes], *, inline: bool = True) -> File:
         """Stream a file into the blob store."""
-        writer = BlobWriter(self._blobs, self._limits.max_file_bytes, inline_bytes=INLINE_BYTES if inline else 0)
+        writer = BlobWriter(self._blobs, self.limits.max_file_bytes, inline_bytes=INLINE_BYTES if inline else 0)
         try:
             async for chunk in chunks:
                 with _storing(name):
@@ -47,7 +46,7 @@ class Intake:
 
     async def store_bytes(self, name: str, data: bytes) -> File:
         def write() -> File:
-            with _storing(name), BlobWriter(self._blobs, self._limits.max_file_bytes) as writer:
+            with _storing(name), BlobWriter(self._blobs, self.limits.max_file_bytes) as writer:
                 writer.write(data)
                 return writer.store()
 

@@ -127,7 +127,10 @@ class _Attempt:
         self._reported, self.interrupt = True, None
         if isinstance(outcome, Failure) and not self.cancelled:
             at, detail = self.assignment, outcome.traceback or outcome.message
-            logger.warning('attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail)
+            ids = {"flow_id": at.flow_id, "activity_id": at.activity_id}
+            logger.warning(
+                'attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail, extra=ids
+            )
         self._local.flows.tell(self._flow.id, commands.Report(self._id, outcome))
 
     def give_up(self) -> None:

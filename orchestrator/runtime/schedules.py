@@ -92,7 +92,14 @@ class Schedules:
         except Exception as error:
             is_bug = not isinstance(error, PhaselineError)
             reason = f"a bug in Phaseline: {error!r}" if is_bug else str(error)
-            logger.error('the schedule of "%s" did not start %s: %s', definition_id, flow_id, reason, exc_info=is_bug)
+            logger.error(
+                'the schedule of "%s" did not start %s: %s',
+                definition_id,
+                flow_id,
+                reason,
+                exc_info=is_bug,
+                extra={"flow_id": flow_id},
+            )
             return TickSettled(tick.scheduled_ms, "failed", reason=reason[:_MAX_REASON_CHARS])
         return TickSettled(tick.scheduled_ms, "started", flow_id)
 

@@ -64,7 +64,7 @@ class Timers:
         outcomes = await asyncio.gather(*map(self._tick, due), return_exceptions=True)
         for stream_id, outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, Exception):
-                logger.error("a timer of %s cannot fire: %s", stream_id, outcome)
+                logger.error("a timer of %s cannot fire: %s", stream_id, outcome, extra={"flow_id": stream_id})
                 failed[stream_id] = now_ms + _TRY_AGAIN_MS
         return min(timers.values(), default=None)
 

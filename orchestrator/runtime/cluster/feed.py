@@ -17,6 +17,7 @@ from phaseline.orchestrator.runtime.cluster.queues import Queues
 from phaseline.orchestrator.runtime.engine import Engine
 from phaseline.orchestrator.runtime.remote.reception import invalid_outcome
 from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.vfs.blobs import BadBlob
 from phaseline.vfs.store import BlobStore
 
 logger = logging.getLogger("phaseline")
@@ -151,7 +152,7 @@ class Feed:
                 raise BadMessage(limits.exceeded("max_value_bytes", f"what it points to, of {size:,} bytes,"))
             with self._blobs.open_blob(pointer["digest"]) as stream:
                 return stream.read()
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, BadBlob) as error:
             raise BadMessage(f"its pointer cannot be followed: {error}") from None
         except OSError as error:
             raise Unavailable(f"the blob store cannot be read: {error}") from error

@@ -62,7 +62,7 @@ const Schedule = ({ schedule }: { schedule: Schemas["ScheduleState"] }) => (
     <p>
       {schedule.nextAt ? (
         <>
-          The next tick is <Time at={schedule.nextAt} />.
+          The next tick is <Time at={schedule.nextAt} />
         </>
       ) : (
         "No tick is due."

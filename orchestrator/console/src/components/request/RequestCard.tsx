@@ -80,7 +80,8 @@ export function RequestCard({ request, onAnswered }: { request: Request; onAnswe
                     (answer.isSuccess && request.approvals === 1) ||
                     (gives(decision) && !!entry.fault)
                   }
-                  onClick={() => (needsValue ? setCompleting(true) : answer.mutate(decision))}
+                  // The second click of a double click would land on the next request, which has slid into this place.
+                  onClick={(event) => event.detail < 2 && (needsValue ? setCompleting(true) : answer.mutate(decision))}
                 >
                   {capitalised(decision) + (needsValue ? "…" : "")}
                 </button>

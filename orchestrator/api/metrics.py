@@ -1,0 +1,82 @@
+"""`/metrics`, for Prometheus."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from phaseline.orchestrator.api.load import Load
+from phaseline.orchestrator.api.routing import Call
+from phaseline.orchestrator.core.bodies import Query
+from phaseline.orchestrator.core.flow.records import Ending
+from phaseline.orchestrator.journal.commits import Commit
+from phaseline.orchestrator.runtime.engine import Engine
+
+TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, load: Load) -> None:
+        self._engine = engine
+        self._load = load
+        self._events = Counter[object]()
+        self.registry = CollectorRegistry()
+        self._durations = Histogram(
+            "phaseline_http_request_seconds",
+            "How long HTTP requests took",
+            ["route", "status"],
+            registry=self.registry,
+        )
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        engine.journal.listen(self._count)
+
+    @web.middleware
+    async def timing(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        started, response = time.perf_counter(), await handler(request)
+        # By pattern, so that no caller can add labels.
+        resource = request.match_info.route.resource
+        route = f"{request.method} {resource.canonical}" if resource else "none"
+        self._durations.labels(route, response.status).observe(time.perf_counter() - started)
+        return response
+
+    def collect(self) -> Iterator[Metric]:
+        engine, store = self._engine, self._engine.journal.store
+        flows = GaugeMetricFamily("phaseline_flows", "Stored flows", labels=["status"])
+        for status, count in (dict.fromkeys(["running", "paused", *get_args(Ending)], 0) | store.flow_counts()).items():
+            flows.add_metric([status], count)
+        events = CounterMetricFamily("phaseline_events", "Events that this process has stored", labels=["type"])
+        for tag, count in self._events.items():
+            events.add_metric([str(tag)], count)
+        up = GaugeMetricFamily("phaseline_service_up", "Whether a service is healthy", labels=["service"])
+        waiting = GaugeMetricFamily("phaseline_service_waiting", "Executions that wait for it", labels=["service"])
+        for name, gate in engine.outposts.gates.items():
+            up.add_metric([name], gate.service.view()["status"] == "healthy")
+            waiting.add_metric([name], len(gate))
+        yield from (flows, events, up, waiting)
+        for name, meaning, value in [
+            ("stuck_flows", "Flows that are retrying or wait for a service", store.stuck_count()),
+            ("open_requests", "Requests that wait for a person", store.open_request_count()),
+            ("active_flows", "Flows that are in progress in this process", engine.streams.active_count),
+            ("local_attempts", "Attempts that run in this process", len(engine.local.running)),
+            ("kafka_outage", "Whether this node is cut off from its journal", bool(engine.journal.outage)),
+            ("http_requests", "HTTP requests in progress, streams included", self._load.requests),
+            ("buffered_bytes", "The bodies of those requests", self._load.buffered_bytes),
+        ]:
+            yield GaugeMetricFamily(f"phaseline_{name}", meaning, value)
+
+    def _count(self, commits: Sequence[Commit]) -> None:
+        self._events.update(event.__struct_config__.tag for commit in commits for event in commit.body.events)
+
+
+METRICS = web.AppKey("metrics", Metrics)
+
+
+async def scrape(call: Call[Query]) -> web.Response:
+    return web.Response(body=generate_latest(call.request.app[METRICS].registry), headers={"Content-Type": TEXT})

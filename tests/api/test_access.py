@@ -1,0 +1,177 @@
+"""Who may do what: tokens, JWTs, roles, and pages of other origins."""
+
+import re
+import time
+
+import aiohttp
+import jwt
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from phaseline import Client, PhaselineError
+from phaseline.orchestrator.api.callers import ROLES, Access, Caller, Issuer
+from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
+from phaseline.orchestrator.api.server import serving
+from phaseline.orchestrator.core.flow.records import Person
+from support.rig import human, phase, task
+
+pytestmark = pytest.mark.embedded_only
+
+TOKENS = {f"as-{role}": Caller(Person(f"the {role}", [f"{role}s"]), role) for role in ROLES}
+CHANGES = {
+    "viewer": "checkDefinition",
+    "approver": "answerRequest answerRequests",
+    "operator": "startFlow pauseFlow resumeFlow advanceFlow retryFlow cancelFlow rollbackFlow forkFlow sendSignal "
+    "draftDefinition createChatCompletion mcp",
+    "admin": "submitDefinition purgeFlow putToolSet testTool deleteConversation",
+}
+PAGE = "https://app.example"
+
+
+def served(rig, **access):
+    return serving(rig.engine, "127.0.0.1", 0, access=Access(**access))
+
+
+async def ask(method, url, token=None, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    async with aiohttp.request(method, url, headers=headers | {"Authorization": f"Bearer {token}"}) as response:
+        return response.status, response.headers, "" if response.status < 400 else await response.text()
+
+
+async def test_every_route_with_every_role_and_with_none(rig):
+    await rig.open()
+    needs = {name: role for role, names in CHANGES.items() for name in names.split()}
+    async with served(rig, tokens=TOKENS) as url:
+        for route in ROUTES:
+            path = re.sub(r"{\w+}", "x", route.path)
+            statuses = [(await ask(route.method, url + path, token))[0] for token in (None, *TOKENS)]
+            refusals = [status if status in (401, 403) else None for status in statuses]
+            if route in ATTEMPT_ROUTES:  # Only an attempt's own token opens them.
+                assert len(set(statuses)) == 1 and 400 <= statuses[0] < 500, route.name
+            elif path in ("/healthz", "/readyz"):
+                assert statuses == [200] * 5
+            else:
+                lowest = ROLES.index("viewer" if route.method == "GET" else needs[route.name])
+                assert refusals == [401, *[403] * lowest, *[None] * (4 - lowest)], route.name
+        for method, path in [("GET", "/openapi.json"), ("GET", "/nowhere"), ("HEAD", "/v1/flows/x/files/x")]:
+            assert (await ask(method, url + path))[0] == 401
+
+
+async def test_the_journal_names_each_commands_caller_and_not_what_follows_later(rig):
+    rig.echoes("a", "b")
+    await rig.start(phase("one", "a", "ok", "b"), activities=[human("ok", assignees=["approvers"])])
+    async with (
+        served(rig, tokens=TOKENS) as url,
+        Client(url, token="as-operator") as operator,
+        Client(url, token="as-approver") as approver,
+    ):
+        flow = await operator.start("test")
+        await flow.wait()
+        with pytest.raises(PhaselineError, match="approvers"):
+            await flow.respond("approve")
+        await approver.flow(flow.id).respond("approve")
+        await flow.result()
+        async with aiohttp.request(
+            "GET", f"{url}/v1/flows/{flow.id}/history", headers={"Authorization": "Bearer as-viewer"}
+        ) as response:
+            history = (await response.json())["items"]
+    callers = [each.get("caller") for each in history]
+    changes = [now for before, now in zip(["", *callers], callers, strict=False) if before != now]
+    assert changes == ["the operator", None, "the approver", None]
+
+
+async def test_an_escalation_needs_an_operator(rig):
+    rig.skill(lambda ctx: 1 / 0, "broken")
+    flow = await rig.start(
+        phase("one", "broken"), activities=[task("broken", agent_config={"fallbackMode": "HUMAN_ESCALATE"})]
+    )
+    [request] = (await flow.wait()).requests
+    async with served(rig, tokens=TOKENS) as url:
+        async with Client(url, token="as-approver") as client:
+            with pytest.raises(PhaselineError, match="escalation needs the role operator"):
+                await client.flow(flow.id).respond("skip")
+        body = {"answers": [{"requestId": request.request_id, "decision": "skip"}]}
+        for role, refused in [("approver", True), ("operator", False)]:
+            headers = {"Authorization": f"Bearer as-{role}"}
+            async with aiohttp.request("POST", f"{url}/v1/requests", json=body, headers=headers) as response:
+                assert bool((await response.json())["items"][0]["problem"]) == refused
+
+
+async def test_a_jwt_gives_a_name_a_role_and_groups(rig):
+    key, stranger = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    published = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one", "alg": "ES256"}
+
+    def signed(signer=key, algorithm="ES256", kid="one", **changes):
+        claims = {"iss": "idp", "aud": "us", "sub": "王芳", "exp": time.time() + 600, "groups": ["finance"]}
+        claims |= {"realm": {"roles": ["viewer", "approver", "chef"]}} | changes
+        return jwt.encode({name: value for name, value in claims.items() if value}, signer, algorithm, {"kid": kid})
+
+    async def keys(request):
+        return web.json_response({"keys": [published]})
+
+    provider = web.Application()
+    provider.router.add_get("/keys", keys)
+    flow = await rig.start(phase("one", "ok"), activities=[human("ok", assignees=["finance"])])
+    async with TestServer(provider, host="127.0.0.1") as idp:
+        async with served(
+            rig, issuer=Issuer("idp", "us", str(idp.make_url("/keys")), roles_claim="realm.roles")
+        ) as url:
+            for token, status, reason in [
+                (signed(exp=time.time() - 600), 401, "expired"),
+                (signed(exp=None), 401, "exp"),
+                (signed(aud="them"), 401, "Audience"),
+                (signed(iss="other"), 401, "issuer"),
+                (signed(sub=None), 401, "no name"),
+                (signed(stranger), 401, "Signature"),
+                (signed(kid="two"), 401, "signing key"),
+                (signed(None, "none"), 401, "alg"),
+                (signed("s" * 32, "HS256"), 401, "alg"),
+                ("a.b.c", 401, "refused"),
+                (signed(realm={"roles": "chef"}), 403, "holds none of"),
+            ]:
+                answer = await ask("GET", f"{url}/v1/flows", token)
+                assert (answer[0], reason in answer[2]) == (status, True), answer[2]
+            assert (await ask("POST", f"{url}/v1/flows/{flow.id}/cancel", signed()))[0] == 403
+            async with Client(url, token=signed()) as client:
+                assert (await client.flow(flow.id).respond("approve")).by == "王芳"
+        await rig.restart()
+        async with served(rig, issuer=Issuer("idp", "us", str(idp.make_url("/gone")))) as url:
+            status, _, text = await ask("GET", f"{url}/v1/flows", signed())
+            assert (status, "jwks_url" in text) == (503, True)
+
+
+async def test_without_tokens_a_foreign_host_or_origin_is_refused(rig):
+    await rig.open()
+    access = Access(cors_origins=[PAGE])
+    async with serving(rig.engine, "127.0.0.1", 0, public_url="https://proxy.example/in", access=access) as url:
+        for headers, status in [
+            ({"Host": "evil.example"}, 403),
+            ({"Host": "127.0.0.1.evil.example"}, 403),
+            ({"Host": "evil.example", "Origin": "http://evil.example", "Sec_Fetch_Site": "same-origin"}, 403),
+            ({"Origin": "https://evil.example"}, 403),
+            ({"Origin": "http://localhost:1", "Sec_Fetch_Site": "same-site"}, 403),
+            ({"Origin": "null"}, 403),
+            ({"Origin": url}, 200),
+            ({"Origin": PAGE}, 200),
+            ({"Host": "localhost:1"}, 200),
+            ({"Host": "[::1]:1"}, 200),
+            ({"Host": "proxy.example", "Origin": "https://proxy.example"}, 200),
+            ({"Origin": "http://localhost:1", "Sec_Fetch_Site": "same-origin"}, 200),
+        ]:
+            assert (await ask("GET", f"{url}/v1/flows", **headers))[0] == status, headers
+
+
+async def test_cors_opens_the_api_to_the_origins_named(rig):
+    await rig.open()
+    async with served(rig, tokens=TOKENS, cors_origins=[PAGE]) as url:
+        for method, path, token, origin, status, allowed in [
+            ("OPTIONS", "/v1/flows", None, PAGE, 204, PAGE),
+            ("GET", "/v1/flows", None, PAGE, 401, PAGE),
+            ("GET", "/v1/events", "as-viewer", PAGE, 200, PAGE),
+            ("OPTIONS", "/v1/flows", None, "https://evil.example", 401, None),
+            ("GET", "/v1/flows", "as-viewer", "https://evil.example", 200, None),
+        ]:
+            answer = await ask(method, url + path, token, Origin=origin)
+            assert (answer[0], answer[1].get("Access-Control-Allow-Origin")) == (status, allowed)

@@ -1,0 +1,128 @@
+"""Overload, many subscribers, and the metrics that show them."""
+
+import asyncio
+import contextlib
+import resource
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from phaseline.bridge.limits import Limits
+from support.rig import phase
+from support.waiting import until
+
+pytestmark = pytest.mark.embedded_only
+
+
+async def metrics(api):
+    async with api.http.get(f"{api.url}/metrics") as response:
+        families = text_string_to_metric_families(await response.text())
+    return {
+        " ".join([each.name.removeprefix("phaseline_"), *each.labels.values()]): each.value
+        for family in families
+        for each in family.samples
+    }
+
+
+async def shown(api, name, value):
+    async with asyncio.timeout(20):
+        while (await metrics(api))[name] != value:
+            pass
+
+
+async def start(api, **body):
+    async with api.http.post(f"{api.url}/v1/flows", json={"definitionId": "test", **body}) as response:
+        return response.status, response.headers.get("Retry-After"), await response.text()
+
+
+@contextlib.asynccontextmanager
+async def sent(api, head, body=b""):
+    """A request whose answer nobody reads."""
+    host, port = api.url.removeprefix("http://").split(":")
+    reader, writer = await asyncio.open_connection(host, port, limit=1)
+    writer.write(f"{head}\r\nHost: {host}\r\n\r\n".encode() + body)
+    try:
+        yield reader
+    finally:
+        writer.transport.abort()
+
+
+@pytest.fixture
+def small(rig):
+    rig.options["limits"] = Limits(max_active_flows=2, max_http_requests=2, max_buffered_bytes=1000)
+
+
+async def test_too_many_flows_are_turned_away_until_one_ends(rig, small, api):
+    rig.latched("a")
+    first = await rig.start(phase("one", "a"))
+    assert (await start(api, flowId="second"))[0] == 201
+    status, retry_after, text = await start(api, flowId="third")
+    assert (status, retry_after, "max_active_flows = 2" in text) == (503, "1", True)
+    assert (await start(api, flowId="second"))[0] == 200
+    await first.cancel()
+    assert (await start(api, flowId="third"))[0] == 201
+
+
+async def test_too_many_requests_or_bytes_are_turned_away_until_those_end(rig, small, api):
+    rig.echoes("a")
+    await (await rig.start(phase("one", "a"))).result()
+    async with sent(api, "POST /v1/flows HTTP/1.1\r\nContent-Length: 2000", b" " * 990):
+        await shown(api, "buffered_bytes", 990)
+        status, retry_after, text = await start(api)
+        assert (status, retry_after, "max_buffered_bytes" in text) == (503, "1", True)
+        async with api.stream("/v1/events"):
+            assert "max_http_requests" in (await start(api))[2]
+            async with api.http.get(f"{api.url}/readyz") as response:
+                assert response.status == 200
+    await shown(api, "http_requests", 1)
+    assert (await start(api, input={"alone": "x" * 5000}))[0] == 201
+    assert (await metrics(api))["buffered_bytes"] == 0
+
+
+async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    async def talk(ctx):
+        for _ in range(12):  # More than the buffers of a socket take.
+            ctx.say("x" * 1024 * 1024)
+
+    rig.skill(talk)
+    rig.latched("a")
+    quiet = await rig.start(phase("one", "a"))
+    async with contextlib.AsyncExitStack() as stack:
+        stalled = [await stack.enter_async_context(sent(api, "GET /v1/events HTTP/1.1")) for _ in range(10)]
+        head = f"GET /v1/flows/{quiet.id}/events HTTP/1.0"
+        readers = [await stack.enter_async_context(sent(api, head)) for _ in range(990)]
+        await shown(api, "http_requests", 1001)
+        await (await rig.start(phase("one", "talk"))).result()
+        rig.latch("a").set()
+        assert await quiet.result() == "a"
+        [told] = set(await asyncio.gather(*(_events(reader) for reader in readers)))
+        assert b"completed" in told
+        assert (await metrics(api))["http_requests"] == len(stalled) + 1
+
+
+async def _events(reader):
+    return (await reader.read()).partition(b"\r\n\r\n")[2].replace(b": keep-alive\n\n", b"")
+
+
+async def test_metrics_count_flows_events_and_requests(rig, api):
+    rig.latched("a")
+    await rig.start(phase("one", "a"))
+    await (await rig.start(phase("one", exitHumanActivityId="ok"))).wait()
+    await until(lambda: rig.counts() == {"a": 1})
+    for path in ("/v1/flows/none", "/v1/flows/other", "/nowhere"):
+        async with api.http.get(api.url + path):
+            pass
+    expected = {
+        "flows running": 1,
+        "flows paused": 1,
+        "flows failed": 0,
+        "open_requests": 1,
+        "local_attempts": 1,
+        "events_total attempt_started": 1,
+        "http_request_seconds_count GET /v1/flows/{flowId} 404": 2,
+        "http_request_seconds_count none 404": 1,
+    }
+    found = await metrics(api)
+    assert {name: found.get(name) for name in expected} == expected
