@@ -1,0 +1,1 @@
+"""A deterministic simulator over the production core and runtime. See docs/simulator.md."""

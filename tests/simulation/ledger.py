@@ -1,0 +1,265 @@
+"""What is truly durable, replayed commit by commit, and the invariants that must hold of it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import msgspec
+
+from phaseline.orchestrator.core.catalog import DefinitionSubmitted, is_definition
+from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow.decide import Flows
+from phaseline.orchestrator.core.flow.parts import execution_key
+from phaseline.orchestrator.core.flow.views import open_request_views
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class _Run:
+    """One call of a skill."""
+
+    flow_id: str
+    attempt_id: int
+    execution: str
+    snapshot_seq: int
+    has_counted: bool = False
+
+
+class Ledger:
+    def __init__(self, world):
+        self.flows = {}
+        self.commit_ids = defaultdict(list)
+        self._world = world
+        self._kind = Flows(self._plan)
+        self._plans = {}
+        self._states = {}
+        self._statuses = {}
+        self._runs = []
+        self._unrun = {}
+        """The snapshot of each attempt that has been committed and has not run."""
+        self._completed = set()
+        self._begun_once = set()
+        self._to_undo = defaultdict(list)
+        self._waived = set()
+        """The roots in whose family a person has let a compensation go."""
+        self._signals = set()
+
+    def head_of(self, stream_id):
+        return self.commit_ids.get(stream_id, [None])[-1]
+
+    def record(self, commit):
+        """Take a commit that has just become durable."""
+        stream_id, body, world = commit.stream_id, commit.body, self._world
+        self._expect(commit.prev == self.head_of(stream_id), "one history", f"a commit forks {stream_id}")
+        self.commit_ids[stream_id].append(commit.commit_id)
+        if is_definition(stream_id):
+            self._plans |= {each.digest: each.plan for each in body.events if isinstance(each, DefinitionSubmitted)}
+            return
+        flow = self.flows.setdefault(stream_id, self._kind.blank(stream_id))
+        self._expect(commit.first_seq == flow.seq + 1, "one history", f"{stream_id} skips or repeats a seq")
+        if world.echo:
+            world.note(stream_id, commit.first_seq, commit.commit_id, _encode(body.events).decode())
+        for event in body.events:
+            world.seen[event.__struct_config__.tag] += 1
+            if check := _CHECKS.get(type(event)):
+                check(self, flow, event)
+            self._kind.evolve(flow, event, body.time_ms)
+            self._statuses[stream_id, flow.seq] = status = flow.status
+            self._expect(event.flow_status == status, "replay", f"event {flow.seq} of {stream_id} has another status")
+        self._states[stream_id, flow.seq] = _encode(flow)
+        self._check_rest(flow)
+
+    # What the engine, skills and clients see
+
+    def compare(self, live):
+        """Of a state on which an engine is about to act."""
+        if live.seq:
+            replayed = self._states.get((live.id, live.seq))
+            self._expect(replayed, "durable first", f"the engine acts on {live.id} at {live.seq}, which is not stored")
+            self._expect(replayed == _encode(live), "replay", f"{live.id} at {live.seq} differs from its replay")
+
+    def check_told(self, flow_id, seq, status=None):
+        stored = self._statuses.get((flow_id, seq))
+        self._expect(stored, "durable first", f"a client was told of {flow_id} at {seq}, which is not stored")
+        self._expect(status in (None, stored), "durable first", f"{flow_id} at {seq} was {stored}, and not {status}")
+
+    def begin_run(self, flow_id, attempt_id, execution):
+        what = f"attempt {attempt_id} of {flow_id}"
+        self._expect((flow_id, attempt_id) in self._statuses, "durable first", f"{what} runs before it is stored")
+        self._expect((flow_id, attempt_id) in self._unrun, "one runner", f"{what} runs twice")
+        self._runs.append(_Run(flow_id, attempt_id, execution, self._unrun.pop((flow_id, attempt_id), 0)))
+        self._world.note("run", len(self._runs) - 1, "is", what)
+        return len(self._runs) - 1
+
+    def check_sight(self, number, texts):
+        """An attempt sees its snapshot and its own writes, and so only the files of executions that completed."""
+        run, theirs = self._runs[number], {}
+        for path, text in texts.items():
+            kind, _, author = text.partition(" ")
+            if kind != "edit":
+                writer = self._runs[int(author)]
+                if writer is run or (kind == "step" and writer.execution == run.execution):
+                    continue
+                is_published = writer.has_counted if kind == "run" else writer.execution in self._completed
+                self._expect(
+                    is_published, "isolation", f"run {number} sees {path} of run {author}, which did not count"
+                )
+            theirs[path] = text.encode()
+        snapshot = {path: file.data for path, file in self.flows[run.flow_id].tree(run.snapshot_seq).walk("/")}
+        is_same = theirs.items() <= snapshot.items() and snapshot.keys() <= texts.keys()
+        self._expect(is_same, "isolation", f"run {number} does not see its snapshot")
+
+    # Events, each against the state before it
+
+    def _planned(self, flow, event):
+        if event.ancestry:
+            parent = self.flows[event.ancestry.parent_id]
+            self._expect(flow.id in parent.children, "durable first", f"{flow.id} exists before its parent's order")
+
+    def _started(self, flow, event):
+        execution = _execution(flow, event)
+        self._unrun[flow.id, flow.seq + 1] = execution.snapshot_seq
+        if flow.activity_of(execution).effect == "ONCE":
+            place = flow.id, flow.place_of(execution)
+            self._expect(place not in self._begun_once, "once", f"{place} starts again, and nobody was asked")
+            self._begun_once.add(place)
+
+    def _closed(self, flow, event):
+        request, decision = flow.requests[event.request_id], event.answer and event.answer.decision
+        self._expect(request.status == "open", "exactly once", f"request {event.request_id} closes twice")
+        if decision == "approve":
+            given = {*request.approvals, event.by}
+            is_enough = len(given) >= request.question.approvals and given <= set(request.question.assignees or given)
+            self._expect(is_enough, "approvals", f"request {event.request_id} was approved by {sorted(given)}")
+        if decision and request.key:
+            execution = flow.visit.executions[request.key]
+            if decision == "retry" or request.question.key:
+                self._begun_once.discard((flow.id, flow.place_of(execution)))
+            if execution.undoes and decision in ("skip", "complete"):
+                self._waived.add(_root_of(flow))
+
+    def _said(self, flow, event):
+        self._expect_counting(flow, event, int(event.text))
+
+    def _stepped(self, flow, event):
+        self._expect_counting(flow, event, event.step.result["run"])
+        is_new = event.name not in _execution(flow, event).steps
+        self._expect(is_new, "exactly once", f"a step of {event.activity_id} is recorded twice")
+
+    def _completed_event(self, flow, event):
+        execution = _execution(flow, event)
+        if execution.undoes:
+            self._undone(flow, event)
+            self._begun_once.discard((flow.id, execution.undoes.place))
+        if execution.child or not (isinstance(event.result, dict) and "run" in event.result):
+            return
+        run = self._expect_counting(flow, event, number := event.result["run"])
+        self._expect(
+            run.execution not in self._completed, "exactly once", f"the execution of run {number} counts twice"
+        )
+        run.has_counted = True
+        self._completed.add(run.execution)
+        if not execution.undoes and flow.activity_of(execution).compensate:
+            self._to_undo[flow.id].append(number)
+
+    def _undone(self, flow, event):
+        undone = event.undo and _execution(flow, event).undoes
+        if undone and not undone.child and isinstance(result := undone.input["result"], dict) and "run" in result:
+            standing = self._to_undo[flow.id]
+            is_newest = standing and standing.pop() == result["run"]
+            self._expect(is_newest, "compensation", f"run {result['run']} is undone twice, or out of its turn")
+
+    def _all_undone(self, flow, event):
+        family = [flow]
+        for member in family:
+            self._expect(not self._to_undo[member.id], "compensation", f"work of {member.id} was never undone")
+            if _root_of(flow) not in self._waived:
+                family += [self.flows[each] for each in member.children]
+
+    def _signalled(self, flow, event):
+        self._expect((flow.id, event.key) not in self._signals, "exactly once", f"signal {event.key} counts twice")
+        self._signals.add((flow.id, event.key))
+
+    def _expect_counting(self, flow, event, number):
+        run, execution = self._runs[number], _execution(flow, event)
+        counts = execution.stage == "running" and (run.flow_id, run.attempt_id) == (flow.id, execution.attempt_id)
+        self._expect(counts, "fencing", f"{type(event).__name__} comes from run {number}, which was superseded")
+        return run
+
+    # States
+
+    def _check_rest(self, flow):
+        error = flow.error or (flow.stopping and flow.stopping.error)
+        self._expect(not error or "bug in Phaseline" not in error.message, "no bug", error)
+        has_work = flow.attempts or flow.timers or flow.queues["delegated"] or flow.queues["blocked"]
+        if not flow.ending:
+            self._expect(has_work or _awaited(flow), "named wait", f"{flow.id} neither runs nor waits for anything")
+            return
+        self._expect(not (has_work or flow.open_requests), "clean end", f"{flow.id} has ended with work open")
+        for child_id in flow.children:
+            has_ended = child_id in self.flows and self.flows[child_id].ending
+            self._expect(has_ended, "clean end", f"{flow.id} has ended before its child {child_id}")
+
+    def check_quiet(self, stores):
+        """Nothing is left to happen by itself. So each flow has ended, or waits for somebody and says so."""
+        for flow in self.flows.values():
+            due = [*flow.attempts.values(), *flow.timers, *flow.orders_due]
+            self._expect(not due, "progress", f"{flow.id} is left with {due} due, and nothing will see to it")
+            under_way = [each.child for each in flow.in_stages("delegated", "blocked")]
+            self._expect(flow.ending or under_way or _awaited(flow), "progress", f"{flow.id} waits for nothing")
+            for known in under_way if not due else ():
+                child = self.flows[known.child_id]
+                is_known = (known.news.status, known.news.requests) == (child.status, open_request_views(child))
+                self._expect(
+                    is_known, "progress", f"{child.id} is {child.status}, and its parent will never hear of it"
+                )
+            for store in stores:
+                self._check_read_models(store, flow)
+
+    def check_stores(self, stores):
+        """Every commit that was ever durable is still there, and no other."""
+        for store in stores:
+            stored = defaultdict(list)
+            for each in store.commits_after(0):
+                stored[each.stream_id].append(each.commit_id)
+            self._expect(stored == self.commit_ids, "one history", "a store has lost or gained a commit")
+
+    def _check_read_models(self, store, flow):
+        requests = {row.id for row in store.requests("open", flow.id, None, None, 1000)}
+        is_same = (store.flow(flow.id).status, requests) == (flow.status, set(flow.open_requests))
+        self._expect(is_same, "replay", f"the read models of {flow.id} differ from its replay")
+
+    def _expect(self, holds, rule, detail):
+        if not holds:
+            self._world.fail(rule, detail)
+
+    def _plan(self, digest):
+        outer, _, activity_id = digest.rpartition("/")
+        return self._plan(outer).activity[activity_id].work.plan if outer else self._plans[digest]
+
+
+_CHECKS = {
+    events.FlowPlanned: Ledger._planned,
+    events.AttemptStarted: Ledger._started,
+    events.RequestClosed: Ledger._closed,
+    events.Said: Ledger._said,
+    events.StepRecorded: Ledger._stepped,
+    events.ExecutionCompleted: Ledger._completed_event,
+    events.ExecutionSkipped: Ledger._undone,
+    events.WorkUndone: Ledger._all_undone,
+    events.SignalReceived: Ledger._signalled,
+}
+
+
+def _awaited(flow):
+    """Whether a flow waits for an answer, a signal, budget, `resume` or `advance`."""
+    is_between = flow.has_visit and flow.visit.stage == "held"
+    return flow.open_requests or any(flow.listeners.values()) or flow.queues["starved"] or flow.held or is_between
+
+
+def _execution(flow, event):
+    return flow.visit.executions[execution_key(event.activity_id, event.index, event.undo)]
+
+
+def _root_of(flow):
+    return flow.ancestry.root_id if flow.ancestry else flow.id

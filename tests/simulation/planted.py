@@ -1,0 +1,121 @@
+"""Faults to plant in the engine, each with the rule that must catch it. They show that the checks can fail."""
+
+from phaseline.orchestrator.core.flow import activities, commands, decide, draining, events, waits
+from phaseline.orchestrator.core.flow.state import Flow
+from phaseline.orchestrator.journal import writer
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.couriers import Couriers
+from phaseline.orchestrator.runtime.dispatcher import Dispatcher
+from phaseline.orchestrator.runtime.local import _Attempt
+from phaseline.orchestrator.runtime.timers import Timers
+
+FAULTS = {}
+
+
+def _caught_by(rule):
+    return lambda plant: FAULTS.setdefault(plant.__name__, (plant, rule))
+
+
+@_caught_by("fencing")
+def no_token_check(monkeypatch):
+    def execution_of(flow, attempt_id):
+        if late := flow.superseded.get(attempt_id):
+            running = flow.in_stages("running")
+            return next((each for each in running if each.activity_id == late.activity_id), None)
+        return real(flow, attempt_id)
+
+    real = Flow.execution_of
+    monkeypatch.setattr(Flow, "execution_of", execution_of)
+
+
+@_caught_by("durable first")
+def dispatch_before_commit(monkeypatch):
+    def append(loop, stream, *rest):
+        real(loop, stream, *rest)
+        if isinstance(stream.state, Flow):
+            loop.on_durable.__wrapped__(stream.state, stream.seq + 1)  # Unseen by the simulator's tap.
+
+    real = CommitLoop._append
+    monkeypatch.setattr(CommitLoop, "_append", append)
+
+
+@_caught_by("durable first")
+def reply_before_commit(monkeypatch):
+    def append(loop, stream, inputs, *rest):
+        for each in inputs:
+            if each.future and not each.error and isinstance(each.command, commands.Respond):
+                each.future.set_result(each.result)
+        real(loop, stream, inputs, *rest)
+
+    real = CommitLoop._append
+    monkeypatch.setattr(CommitLoop, "_append", append)
+
+
+@_caught_by("one history")
+def append_ignores_prev(monkeypatch):
+    monkeypatch.setattr(writer, "_APPEND", writer._APPEND.replace("commit_id IS ?10 AND ", ""))
+
+
+@_caught_by("once")
+def once_runs_again_unasked(monkeypatch):
+    monkeypatch.setattr(activities, "_is_guarded", lambda activity, execution: False)
+
+
+@_caught_by("replay")
+def state_changed_outside_evolve(monkeypatch):
+    def pause(flow, command, now_ms):
+        flow.comments.append("paused")
+        return real(flow, command, now_ms)
+
+    real = decide._HANDLERS[commands.Pause]
+    monkeypatch.setitem(decide._HANDLERS, commands.Pause, pause)
+
+
+@_caught_by("exactly once")
+def repeated_signal_counts(monkeypatch):
+    def receive(flow, command, now_ms):
+        again = [events.SignalReceived(command.name, command.body, command.key)]
+        return real(flow, command, now_ms) or again
+
+    real = waits.receive
+    monkeypatch.setitem(decide._HANDLERS, commands.Signal, receive)
+
+
+@_caught_by("isolation")
+def attempt_sees_past_its_snapshot(monkeypatch):
+    def start(attempt, *arguments):
+        real(attempt, *arguments)
+        attempt._snapshot_seq = attempt._id
+
+    real = _Attempt.__init__
+    monkeypatch.setattr(_Attempt, "__init__", start)
+
+
+@_caught_by("compensation")
+def last_compensation_is_forgotten(monkeypatch):
+    real = draining._next_to_undo
+    monkeypatch.setattr(draining, "_next_to_undo", lambda flow: real(flow) if len(flow.undoable) > 1 else None)
+
+
+@_caught_by("progress")
+def recovery_forgets_lost_attempts(monkeypatch):
+    monkeypatch.setattr(Dispatcher, "_was_left", lambda dispatcher, flow, execution: False)
+
+
+@_caught_by("progress")
+def lost_message_is_not_sent_again(monkeypatch):
+    def send(couriers, flow_id, key, errand):
+        async def run():
+            await errand()
+            couriers._under_way.discard((flow_id, key))
+            couriers._flows.tell(flow_id, None)
+
+        couriers._under_way.add((flow_id, key))
+        couriers.tasks.spawn(run())
+
+    monkeypatch.setattr(Couriers, "_send", send)
+
+
+@_caught_by("progress")
+def new_timer_wakes_nobody(monkeypatch):
+    monkeypatch.setattr(Timers, "_on_commits", lambda timers, commits: None)

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from simulation.planted import FAULTS
+from simulation.runs import RATES, simulate
+
+QUICK_SEEDS = range(100)
+SEEDS_TO_CATCH_A_FAULT = range(300)
+
+
+def test_a_quick_share_of_seeds_passes_and_meets_every_fault(tmp_path):
+    seen = Counter()
+    for seed in QUICK_SEEDS:
+        world = simulate(seed, tmp_path)
+        assert not world.violation, f"seed {seed} breaks {world.violation}"
+        seen += world.seen
+    reached = ["lost race", "late_outcome", "phase_rolled_back", "work_undone", "memory_inherited", "child_asked"]
+    assert [name for name in [*RATES, *reached] if not seen[name]] == []
+
+
+def test_a_seed_gives_the_same_run_in_any_process(tmp_path):
+    lines, seeds = [], range(6)
+    for seed in seeds:
+        simulate(seed, tmp_path, lines.append)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
+    command = [sys.executable, "-m", "simulation", "--trace", f"--seeds=0:{seeds.stop}"]
+    done = subprocess.run(
+        command, env=environment | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True, check=True
+    )
+    *traced, summary = done.stdout.splitlines()
+    assert traced == lines
+    assert summary.startswith("6 of 6 seeds passed")
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_caught(name, tmp_path, monkeypatch):
+    plant, rule = FAULTS[name]
+    plant(monkeypatch)
+    violations = (simulate(seed, tmp_path).violation for seed in SEEDS_TO_CATCH_A_FAULT)
+    assert rule in (each.rule for each in violations if each)
