@@ -16,10 +16,12 @@ from phaseline.orchestrator.authoring.bpmn.conditions import translated, variabl
 from phaseline.orchestrator.authoring.bpmn.document import MODEL, kind
 from phaseline.orchestrator.authoring.bpmn.exporting import bpmn_of
 from phaseline.orchestrator.authoring.bpmn.importing import definition_from
+from phaseline.orchestrator.authoring.bpmn.omissions import omissions_in
 from phaseline.orchestrator.cli.commands import converting
 from phaseline.orchestrator.core.definition.compile import compile_definition
 from phaseline.orchestrator.core.errors import Invalid, Unreadable
 from phaseline.orchestrator.core.expressions import holds
+from support.models import call, results_in
 from support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -187,6 +189,7 @@ def test_the_other_samples_are_refused_by_element(name, kinds):
         ("${a gt 2 and not (a eq 5)}", 3, 5),
         ("= a.b <> 'x and y'", {"b": "x"}, {"b": "x and y"}),
         ("${a / 2 > 1}", 3, 2),
+        ("${((a)) * 2 > 4}", 3, 2),
         ("not(bpmn:getDataObject('a'))", False, True),
     ],
 )
@@ -308,6 +311,8 @@ def test_timers_agents_and_performers():
         ("task:a", "s>a>e a>nowhere", 'sequenceFlow "a_nowhere"'),
         ("eventBasedGateway:g", "s>g>e", 'eventBasedGateway "g"'),
         ("exclusiveGateway:g task:a", "s>g>a>e g>e?${bean.check(a)}", 'sequenceFlow "g_e"'),
+        ("exclusiveGateway:g task:a", "s>g>a>e g>e?${check(a)}", 'sequenceFlow "g_e"'),
+        ("exclusiveGateway:g task:a", "s>g>a>e g>e?!a=1", 'sequenceFlow "g_e"'),
         ("callActivity:a", "s>a>e", 'callActivity "a"'),
         ("task:a/b", "s>a/b>e", 'task "a/b"'),
     ],
@@ -359,7 +364,7 @@ def meaning(definition):
 def test_an_export_is_laid_out_and_imports_back(path):
     source = compile_definition(path.read_bytes(), name=path.name, default_id="example").source
     text = bpmn_of(source, Limits())
-    assert imported(text) == source
+    assert (imported(text), omissions_in(text.encode(), Limits())) == (source, [])
     assert compile_definition(imported(redrawn(source))).digest == compile_definition(source).digest
     root = fromstring(text)
     process = root.find(f"{{{MODEL}}}process")
@@ -383,10 +388,99 @@ def test_edits_to_an_export_win_over_what_it_embeds():
     assert (first.display_name, first.after, first.policy.retry_count) == ("Renamed", ["new"], 2)
 
 
-def test_the_commands(tmp_path):
+def extended(sort, extension, inner="", keys=""):
+    return f'<{sort} id="a" {keys}><extensionElements>{extension}</extensionElements>{inner}</{sort}>'
+
+
+async def test_an_ai_service_calls_its_tools_and_gives_the_variable_that_it_declares(rig, model):
+    rig.options["kit"] = model.kit()
+    output = "<dataOutputAssociation><targetRef>data</targetRef></dataOutputAssociation>"
+    service = '<sf:aiServices><sf:aiService type="Agent" toolSetName="vfs"/></sf:aiServices>'
+    nodes = [extended("serviceTask", service, output, 'name="Judge {{ 1 }}"'), '<dataObject id="data" name="ok"/>']
+    flows = ["s>a>g", "g>yes?${ok && amount > 5}", "g>no?default", "yes>e"]
+    definition = imported(diagram([*nodes, "exclusiveGateway:g", "task:yes", "task:no"], *flows))
+    session = await install(rig, definition)
+    assert definition["inputSchema"]["required"] == ["amount"]
+    for ok, expected in ((True, "yes"), (False, "no")):
+        model.says([call("write_file", path="/note.txt", content="seen")], {"ok": ok})
+        assert await run(session, definition, {"amount": 9}) == {"a", expected}
+    assert "Judge {{ 1 }}" in model.requests[0]["messages"][-1]["content"]
+    assert not results_in(model.requests[1])[0].startswith("Error")
+
+
+FORM = '<c:formData><c:formField id="n" type="double"/></c:formData>'
+
+
+async def test_a_user_task_asks_for_its_form_once_for_each_item(rig):
+    definition = imported(diagram([extended("userTask", FORM, EACH, 'c:assignee="${score}"')], "s>a>e"))
+    asked = []
+
+    def answer(request):
+        asked.append((request.assignees, request.value_schema["properties"]))
+        return {"n": 1.5}
+
+    await run(await install(rig, definition), definition, {"scores": ["ann", "bo"]}, answer)
+    assert sorted(asked) == [([each], {"n": {"type": "number"}}) for each in ("ann", "bo")]
+    assert meaning(imported(redrawn(definition))) == meaning(definition)
+
+
+@pytest.mark.parametrize(
+    ("node", "key", "expected"),
+    [
+        (extended("serviceTask", '<c:field name="to" expression="${x}"/>'), "params", {"to": "${x}"}),
+        (extended("serviceTask", '<c:input source="red" target="colour"/>'), "input", {"colour": '"red"'}),
+        ('<userTask id="a" c:candidateGroups="${x}, hr,${y}"/>', "assignees", ["{{ x }}", "hr", "{{ y }}"]),
+    ],
+)
+def test_settings_keep_their_meaning(node, key, expected):
+    assert imported(diagram([node], "s>a>e"))["activities"][0]["config"][key] == expected
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        '<userTask id="a" c:skipExpression="${x}"/>',
+        extended("userTask", '<sf:multiSignDetail compareType="Count"/>'),
+        extended("userTask", FORM, EACH),
+        extended("scriptTask", '<sf:aiService type="LLM"/>', "<script>pay()</script>"),
+    ],
+)
+def test_a_setting_that_steers_the_flow_is_never_left_out(node):
+    (place,) = refused(diagram([node, "task:b"], "s>a", "a>b?${n > 1}", "a>e?default"))
+    assert place.endswith(' "a"')
+
+
+@pytest.fixture
+def app():
     app = Typer()
     for command in converting.COMMANDS:
         app.command(command.__name__.rstrip("_"))(command)
+    return app
+
+
+def test_an_import_names_what_it_leaves_out(app, tmp_path):
+    form = '<c:formField id="n" defaultValue="1"><c:validation><c:constraint name="min"/></c:validation></c:formField>'
+    nodes = [
+        '<laneSet><lane id="l" name="[red]Sales"/></laneSet><textAnnotation id="t"/><dataStoreReference id="d"/>',
+        extended("userTask", form, keys='c:formKey="f" c:assignee="ann"'),
+        '<serviceTask id="b" c:class="B" c:assignee="ann"><documentation>Why</documentation></serviceTask>',
+    ]
+    (path := tmp_path / "p.bpmn").write_text(diagram(nodes, "s>a>b>e"))
+    done = CliRunner().invoke(app, ["import", str(path)])
+    assert json.loads(done.stdout) == imported(path.read_bytes())
+    assert [each.removeprefix("Left out ") for each in done.stderr.splitlines()] == [
+        'lane "l" ([red]Sales)',
+        'textAnnotation "t"',
+        'dataStoreReference "d"',
+        'formKey of userTask "a"',
+        'formField\'s defaultValue of userTask "a"',
+        'validation of userTask "a"',
+        'assignee of serviceTask "b"',
+        'documentation of serviceTask "b"',
+    ]
+
+
+def test_the_commands(app, tmp_path):
     path = tmp_path / "starter.bpmn"
     path.write_bytes(CliRunner().invoke(app, ["export", str(ROOT / "definitions" / "starter")]).stdout_bytes)
     printed = json.loads(CliRunner().invoke(app, ["import", str(path)]).stdout)

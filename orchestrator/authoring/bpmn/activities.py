@@ -4,7 +4,14 @@ import re
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from phaseline.orchestrator.authoring.bpmn.conditions import Formula, as_template, is_expression, reference, translated
+from phaseline.orchestrator.authoring.bpmn.conditions import (
+    Formula,
+    as_template,
+    is_expression,
+    literal,
+    reference,
+    translated,
+)
 from phaseline.orchestrator.authoring.bpmn.document import (
     Unkept,
     attribute,
@@ -15,11 +22,11 @@ from phaseline.orchestrator.authoring.bpmn.document import (
     name_of,
     text_of,
 )
-from phaseline.orchestrator.authoring.bpmn.graph import Node, formula_in, is_human, triggers
+from phaseline.orchestrator.authoring.bpmn.graph import TASKS, Node, formula_in, is_human, triggers
 from phaseline.orchestrator.authoring.bpmn.variables import Variables, data_name
 from phaseline.orchestrator.core.definition.models import Config
 
-_BINDINGS = ("class", "expression", "delegateExpression", "topic", "decisionRef", "operationRef")
+BINDINGS = ("class", "expression", "delegateExpression", "topic", "decisionRef", "operationRef")
 _COMMON_KEYS = {each.alias for each in Config.model_fields.values()} - {"agentConfig"}
 
 
@@ -30,7 +37,7 @@ class Draft:
         self._node, self._element, self._elements, self._variables = node, node.element, elements, variables
         self.config: dict[str, Any] = {}
         self.inputs: dict[str, Formula] = {}
-        self.item_name = ""
+        self.item_name = _item_name(node.element)
         self.settings = embedded(node.element, "activity")
         self.type = self._read_work()
         self._read_inputs()
@@ -38,11 +45,14 @@ class Draft:
             self._read_instances(loop)
 
     def give(self, name: str, formula: Formula, *, from_input: bool = True) -> None:
+        self.inputs[name] = self._needed(formula, from_input=from_input)
+
+    def _needed(self, formula: Formula, *, from_input: bool = True) -> Formula:
         if self.item_name in formula.needs:
             pieces = ["item" if piece == (self.item_name,) else piece for piece in formula.pieces]
             formula = Formula(pieces, {key: each for key, each in formula.needs.items() if key != self.item_name})
         self._variables.need(formula, self._node, from_input=from_input)
-        self.inputs[name] = formula
+        return formula
 
     def entry(self) -> dict[str, Any]:
         node, config = self._node, self._written(self.config)
@@ -52,6 +62,8 @@ class Draft:
             config["outputKey"] = key
         if self.type == "HUMAN" and (form := self._variables.form(node)):
             config |= {"humanMode": "FORM", "schema": form}
+        if self.type == "AGENT" and "required" in (form := self._variables.form(node) or {}):
+            config["outputSchema"] = form
         name: str | None = node.name
         if self.settings is not None:
             kept = self.settings.get("config")
@@ -77,8 +89,7 @@ class Draft:
         return self._filled(translated(text, "string"))
 
     def _filled(self, formula: Formula) -> Formula:
-        self._variables.need(formula, self._node, from_input=True)
-        return Formula(["{{ ", *formula.pieces, " }}"])
+        return Formula(["{{ ", *self._needed(formula).pieces, " }}"])
 
     def _read_work(self) -> str:
         element, sort = self._element, kind(self._element)
@@ -102,9 +113,10 @@ class Draft:
             raise Unkept("its script is code for another engine; make it a service task, and write a skill")
         if sort == "serviceTask" and (self.settings or {}).get("type") == "AGENT":
             return "AGENT"
-        params = {key: value for key in _BINDINGS if (value := attribute(element, key))}
+        params = {key: value for key in BINDINGS if (value := attribute(element, key))}
         for each in extensions(element, "field"):
-            params[each.get("name", "")] = attribute(each, "stringValue") or "".join(each.itertext()).strip()
+            written = attribute(each, "stringValue") or attribute(each, "expression")
+            params[each.get("name", "")] = written or "".join(each.itertext()).strip()
         params |= {each.get("key", ""): each.get("value", "") for each in extensions(element, "header")}
         for each in extensions(element, "taskDefinition"):
             params["type"] = each.get("type", "")
@@ -112,6 +124,8 @@ class Draft:
         return "TASK"
 
     def _read_agent(self, services: list[Element]) -> str:
+        if kind(self._element) not in TASKS or kind(self._element) == "receiveTask" or text_of(self._element, "script"):
+            raise Unkept("its aiService would take the place of what it does; give that a service task of its own")
         service, sort = services[0], attribute(services[0], "type")
         if len(services) > 1 or sort.lower() not in ("", "llm", "agent"):
             raise Unkept(f'expected one aiService of type LLM or Agent, but found {len(services)}, of type "{sort}"')
@@ -129,7 +143,7 @@ class Draft:
         if self._node.timer is not None:
             duration = text_of(children(self._node.timer, "timerEventDefinition")[0], "timeDuration")
             self.config |= {"timeout": duration, "onTimeout": "APPROVE"}
-        if people := [each for written in self._people() for each in self._person(written)]:
+        if people := [self._person(each) for written in self._people() for each in _listed(written)]:
             self.config["assignees"] = people
         return "HUMAN"
 
@@ -148,15 +162,15 @@ class Draft:
         ]
         return next((list(filter(None, way)) for way in ways if any(way)), [])
 
-    def _person(self, written: str) -> list[Formula | str]:
+    def _person(self, written: str) -> Formula | str:
         if not is_expression(written):
-            return [as_template(each.strip()) for each in written.split(",") if each.strip()]
+            return as_template(written)
         try:
-            return [self._filled(translated(written, "string"))]
+            return self._filled(translated(written, "string"))
         except Unkept:
             # A look-up in another engine's code. Whoever starts the flow names the person instead.
             schema = {"type": "string", "description": f'Who does "{self._node.name}", in place of {written}'}
-            return [self._filled(reference(f"{self._node.id}_assignee", schema))]
+            return self._filled(reference(f"{self._node.id}_assignee", schema))
 
     def _read_wait(self) -> str:
         for timer in children(self._element, "timerEventDefinition"):
@@ -174,10 +188,6 @@ class Draft:
 
     def _read_inputs(self) -> None:
         element = self._element
-        for loop in children(element, "multiInstanceLoopCharacteristics"):
-            names = [attribute(loop, "elementVariable"), *map(name_of, children(loop, "inputDataItem"))]
-            names += [each.get("inputElement", "") for each in extensions(loop, "loopCharacteristics")]
-            self.item_name = next(filter(None, names), "")
         self._read_mappings()
         if not children(element, "multiInstanceLoopCharacteristics"):
             for name in self._associated():
@@ -194,8 +204,12 @@ class Draft:
             if children(each, "assignment", "transformation"):
                 raise Unkept(f"its {kind(each)} computes a value, which is work for a skill")
         for each in [*extensions(element, "in"), *extensions(element, "input")]:
-            if source := each.get("source") or each.get("sourceExpression"):
+            source = each.get("source") or each.get("sourceExpression") or ""
+            # Only the source of an `in` names a variable. Elsewhere, what is no expression is a constant.
+            if is_expression(source) or (kind(each).lower() == "in" and each.get("source")):
                 self.give(each.get("target", ""), translated(source, None))
+            elif source:
+                self.give(each.get("target", ""), Formula([literal(source)]))
         for each in extensions(element, "inputParameter"):
             text = (each.text or "").strip()
             if children(each, "list", "map"):
@@ -234,3 +248,17 @@ class Draft:
         self.config["forEach"] = items
         if self.item_name:
             self.inputs[self.item_name] = Formula(["item"])
+
+
+def _item_name(element: Element) -> str:
+    names = []
+    for loop in children(element, "multiInstanceLoopCharacteristics"):
+        names += [attribute(loop, "elementVariable"), *map(name_of, children(loop, "inputDataItem"))]
+        names += [each.get("inputElement", "") for each in extensions(loop, "loopCharacteristics")]
+    return next(filter(None, names), "")
+
+
+def _listed(people: str) -> list[str]:
+    """Commas part them, except inside an expression."""
+    parts = [people] if people.startswith("=") else re.findall(r"(?:[$#]\{[^{}]*\}|[^,])+", people)
+    return [each.strip() for each in parts if each.strip()]

@@ -78,6 +78,8 @@ def translated(source: str, gives: str | None = "boolean") -> Formula:
         before, after = padded[place - 1], padded[place + 1]
         if sort != "sign" and (after[0] != "sign" or after[1] in ("(", "!")):
             raise Unkept(f"the expression {source} calls a function or uses a word that has no translation")
+        if before == ("sign", "!") and sort != "sign" and after[1] in (*_COMPARISONS, *_ARITHMETIC):
+            raise Unkept(f'engines differ on how far "not" reaches in the expression {source}; add brackets')
         if sort == "name":
             name, *fields = text.split(".")
             schema = _schema(before, after, padded[place - 2], padded[place + 2], gives)
@@ -123,12 +125,25 @@ def _tokens(source: str) -> list[tuple[str, str]]:
             tokens.append((sort, literal(re.sub(r"""\\(["'\\])""", r"\1", text[1:-1]))))
         else:
             tokens.append((sort, text.lower()))
+    tokens = _unbracketed(tokens)
     signs = [text for sort, text in tokens if sort == "sign"]
     if signs.count("(") != signs.count(")") or (tokens[-1][0] == "sign" and signs[-1] != ")"):
         raise Unkept(f"the expression {source} is not complete")
     if "+" in signs and any(sort == "text" for sort, _ in tokens):
         raise Unkept(f"the expression {source} may join texts, which has no translation")
     return tokens
+
+
+def _unbracketed(tokens: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Without the brackets round a single value, which would hide from it the signs that give its type."""
+    kept: list[tuple[str, str]] = []
+    for token in tokens:
+        is_call = len(kept) > 2 and kept[-3][0] != "sign"
+        if token == ("sign", ")") and kept[-2:-1] == [("sign", "(")] and kept[-1][0] != "sign" and not is_call:
+            del kept[-2]
+        else:
+            kept.append(token)
+    return kept
 
 
 def _schema(

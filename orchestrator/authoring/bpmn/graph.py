@@ -12,6 +12,7 @@ from phaseline.orchestrator.authoring.bpmn.document import (
     CEL,
     Refusals,
     Unkept,
+    attribute,
     children,
     embedded,
     extensions,
@@ -39,6 +40,7 @@ _TRIGGERS = {
 }
 _UNKEPT = ("eventBasedGateway", "complexGateway", "transaction", "adHocSubProcess", "implicitThrowEvent")
 _CODE = ("executionListener", "taskListener", "script", "connector", "action", "service", "subInfo", "boundary")
+_STEERING = ("eventListener", "multiSignDetail")
 
 
 @dataclass(eq=False)
@@ -77,6 +79,10 @@ def triggers(element: Element) -> list[str]:
 def is_human(element: Element) -> bool:
     has_performer = kind(element) == "task" and any(True for _ in extensions(element, "performer"))
     return has_performer or kind(element) in ("userTask", "manualTask")
+
+
+def is_agent(element: Element) -> bool:
+    return any(True for _ in extensions(element, "aiService"))
 
 
 def formula_in(element: Element, gives: str | None = "boolean") -> Formula | None:
@@ -138,9 +144,11 @@ class Graph:
     def _read_nodes(self) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
         for element in [self.scope, *self.scope]:
-            for code in _CODE:
+            for code in (*_CODE, *_STEERING):
                 if any(True for _ in extensions(element, code)):
                     self._refusals.add(element, f"its {code} extension works only in another engine")
+            if attribute(element, "skipExpression"):
+                self._refusals.add(element, "its skipExpression works only in another engine; draw a gateway instead")
         for element in children(self.scope, *_ROLES, *_UNKEPT):
             sort, element_id = kind(element), element.get("id", "")
             if sort in _UNKEPT or element.get("triggeredByEvent") == "true":

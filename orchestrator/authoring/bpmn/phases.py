@@ -68,6 +68,8 @@ class Phases:
         if node in drawn:
             return drawn[node], self._rules(targets(node)[0])
         if node in entries:
+            if entries[node]["type"] == "HUMAN" and "forEach" in entries[node]["config"]:
+                keys["parallel"] = True  # Or it would be the phase's gate, which opens once.
             return (keys, [entries[node]]), self._rules(targets(node)[0])
         if node.role == "exclusive":
             decision = Decision(node, self._variables)

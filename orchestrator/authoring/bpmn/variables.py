@@ -19,11 +19,11 @@ from phaseline.orchestrator.authoring.bpmn.document import (
     name_of,
     text_of,
 )
-from phaseline.orchestrator.authoring.bpmn.graph import Graph, Node, is_human, reached
+from phaseline.orchestrator.authoring.bpmn.graph import Graph, Node, is_agent, is_human, reached
 
 Fields = dict[str, dict[str, Any]]
 
-_FIELD_TYPES = {"long": "integer", "boolean": "boolean"}
+_FIELD_TYPES = {"long": "integer", "integer": "integer", "double": "number", "boolean": "boolean"}
 
 
 def data_name(reference: str, elements: dict[str, Element]) -> str:
@@ -54,17 +54,21 @@ class Variables:
         self.written: defaultdict[Node, Fields] = defaultdict(dict)
         self.writers: defaultdict[str, list[Node]] = defaultdict(list)
         self._needed: set[str] = set()
+        self._unreadable: dict[str, Node] = {}
+        """The fields of forms whose answers are a list, or lie under a resultVariable."""
         self._results = {attribute(node.element, "resultVariable") for node in graph.nodes if node.role == "work"}
         self._results |= exported
         for node in graph.nodes:
             if kind(node.element) == "startEvent":
                 self.inputs |= form_fields(node.element)
-            elif _can_write(node):
+            elif _can_declare(node):
                 for name, schema in form_fields(node.element).items():
                     self._write(node, name, schema)
                 for association in children(node.element, "dataOutputAssociation"):
                     if name := data_name(text_of(association, "targetRef"), elements):
                         self._write(node, name, {})
+            elif node.role == "work":
+                self._unreadable |= dict.fromkeys(form_fields(node.element), node)
         self._declared = {*self.writers, *self.inputs}
 
     def need(self, formula: Formula, node: Node, *, from_input: bool = False) -> None:
@@ -73,6 +77,10 @@ class Variables:
             if name in self._results:
                 continue
             self._needed.add(name)
+            if (form := self._unreadable.get(name)) and form is not node:
+                self._refusals.add(
+                    form.element, f'"{name}" is read elsewhere, but is only a part of this task\'s result'
+                )
             is_settled = name in self._declared or from_input
 
             def supplies(other: Node, name: str = name, is_settled: bool = is_settled) -> bool:
@@ -112,6 +120,7 @@ class Variables:
 
     def form(self, node: Node) -> dict[str, Any] | None:
         fields = {name: {"type": "string"} | schema for name, schema in self.written[node].items()}
+        fields = fields or form_fields(node.element)
         return _object(fields, [name for name in fields if name in self._needed])
 
     def input_schema(self) -> dict[str, Any] | None:
@@ -124,13 +133,17 @@ class Variables:
 
 
 def _can_write(node: Node) -> bool:
+    """An agent gives only what it declares, or it would make up what the flow's input says."""
+    return _can_declare(node) and not is_agent(node.element)
+
+
+def _can_declare(node: Node) -> bool:
     element = node.element
     return (
         node.role == "work"
         and embedded(element, "activity") is None
         and not attribute(element, "resultVariable")
         and not children(element, "multiInstanceLoopCharacteristics", "timerEventDefinition")
-        and not any(True for _ in extensions(element, "aiService"))
         and (kind(element) != "subProcess" or bool(children(element, "sequenceFlow")))
     )
 

@@ -8,19 +8,24 @@ from typing import Annotated
 import typer
 
 from phaseline.orchestrator.cli.exits import WrongUsage
-from phaseline.orchestrator.cli.text import print_json
+from phaseline.orchestrator.cli.text import one_line, print_json
 
 
 def import_(path: Annotated[Path, typer.Argument(metavar="FILE", help="A BPMN 2.0 diagram.")]) -> None:
-    """Print a BPMN diagram as a definition."""
+    """Print a BPMN diagram as a definition, and on stderr what was left out."""
     from phaseline.orchestrator.authoring.bpmn.importing import definition_from
+    from phaseline.orchestrator.authoring.bpmn.omissions import omissions_in
+    from phaseline.orchestrator.cli.screen import Screen
     from phaseline.orchestrator.cli.settings import load_settings
 
     try:
         data = path.read_bytes()
     except OSError as error:
         raise WrongUsage(f"cannot read {path}: {error.strerror}") from None
-    print_json(definition_from(data, path.stem, load_settings().engine_limits))
+    limits, screen = load_settings().engine_limits, Screen(sys.stderr)
+    print_json(definition_from(data, path.stem, limits))
+    for each in omissions_in(data, limits):
+        screen.line((f"Left out {one_line(each)}", "yellow"))
 
 
 def export(path: Annotated[Path, typer.Argument(metavar="FILE", help="A definition, or its folder.")]) -> None:
