@@ -262,3 +262,17 @@ async def test_news_that_overtakes_the_first_answer_is_not_lost(rig, page, visit
     await is_read.wait()
     rig.latch("work").set()
     await expect(page.locator(".heading .status")).to_have_text("completed")
+
+
+async def test_a_double_click_answers_one_request(rig, page, visit):
+    flow = await rig.start(phase("one", "ask", "last"), activities=[human("ask", forEach="[1, 2, 3]"), human("last")])
+    await visit(f"flows/{flow.id}")
+    await expect(button(page, "Approve")).to_have_count(3)
+    await button(page, "Approve").first.hover()
+    for clicks in (1, 2):  # A slow one, whose second click comes after the next card has moved up.
+        await page.mouse.down(click_count=clicks)
+        await page.mouse.up(click_count=clicks)
+        await expect(button(page, "Approve")).to_have_count(2)
+    await button(page, "Approve").last.click()
+    await expect(button(page, "Approve")).to_have_count(1)
+    assert [each.type for each in await flow.history()].count("request_closed") == 2
