@@ -10,13 +10,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from phaseline import Invalid, tool
 from phaseline.executors.agent.kit import Kit
 from phaseline.executors.tools.tool import ToolError
 from support.models import agent, call, results_in
-from support.processes import free_port
+from support.processes import free_port, missing
 
 SCHEMA = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, total INTEGER);
@@ -43,9 +44,8 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
 
 @pytest.fixture(scope="module")
 def postgres():
-    psycopg = pytest.importorskip("psycopg")
     if not (program := shutil.which("postgres")):
-        pytest.skip("postgres is not installed")
+        missing("postgres on PATH")
     programs, port = Path(program).resolve().parent, free_port()
     with tempfile.TemporaryDirectory() as folder:
         user = "nobody" if os.geteuid() == 0 else None
