@@ -2,8 +2,12 @@
 
 import asyncio
 import hmac
+import logging
+import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, get_args
@@ -13,7 +17,9 @@ from phaseline.orchestrator.core.errors import Forbidden, Unauthorized, Unavaila
 from phaseline.orchestrator.core.flow.records import Person
 
 if TYPE_CHECKING:
-    from jwt import PyJWKClient
+    from jwt import PyJWK
+
+logger = logging.getLogger("phaseline")
 
 Role = Literal["viewer", "approver", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -23,6 +29,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _CLOCK_SKEW_S = 30
 _FETCH_TIMEOUT_S = 5
+_FETCH_PAUSE_S = 5
+_KEEP_KEYS_S = 300
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,46 @@ class Caller:
 
     def has(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
+
+
+class _Keys:
+    """A provider's keys. Anyone can send a JWT, so all share one fetch, and a pause follows it however it ends."""
+
+    def __init__(self, url: str, now_s: Callable[[], float]) -> None:
+        self._url = url
+        self._now_s = now_s
+        self._by_id: dict[str | None, PyJWK] = {}
+        self._good_until_s = self._pause_until_s = -math.inf
+        self._failure: str | None = None
+        self._fetching: asyncio.Task[None] | None = None
+
+    async def find(self, key_id: str) -> "PyJWK":
+        if key := self._kept(key_id):
+            return key
+        if self._now_s() >= self._pause_until_s:
+            self._fetching = self._fetching or asyncio.create_task(self._fetch())
+            await asyncio.shield(self._fetching)
+        if key := self._kept(key_id):
+            return key
+        if self._failure:
+            raise Unavailable(self._failure)
+        raise Unauthorized("the JWT is refused: its kid names no signing key of the identity provider")
+
+    def _kept(self, key_id: str) -> "PyJWK | None":
+        return self._by_id.get(key_id) if self._now_s() < self._good_until_s else None
+
+    async def _fetch(self) -> None:
+        import jwt
+
+        try:
+            client = jwt.PyJWKClient(self._url, cache_jwk_set=False, timeout=_FETCH_TIMEOUT_S)
+            self._by_id = {key.key_id: key for key in await asyncio.to_thread(client.get_signing_keys)}
+            self._good_until_s, self._failure = self._now_s() + _KEEP_KEYS_S, None
+        except Exception as error:  # PyJWT lets those of sockets, of JSON and of odd keys through as they are.
+            self._failure = f"the identity provider's keys cannot be read from jwt.jwks_url: {error}"
+            logger.warning("%s", self._failure)
+        finally:
+            self._pause_until_s, self._fetching = self._now_s() + _FETCH_PAUSE_S, None
 
 
 @dataclass(frozen=True)
@@ -44,10 +92,11 @@ class Issuer:
     name_claim: str = "sub"
     roles_claim: str = "roles"
     groups_claim: str = "groups"
+    now_s: Callable[[], float] = time.monotonic
 
     async def identify(self, token: str) -> Caller:
-        claims = await asyncio.to_thread(self._verified, token)
-        if not isinstance(name := _claim(claims, self.name_claim), str) or not name:
+        claims = await self._verified(token)
+        if not _is_name(name := _claim(claims, self.name_claim)):
             raise Unauthorized(f'the JWT has no name in its claim "{self.name_claim}"')
         held = [role for role in ROLES if role in _names(claims, self.roles_claim)]
         if not held:
@@ -55,32 +104,27 @@ class Issuer:
         return Caller(Person(name, _names(claims, self.groups_claim)), held[-1])
 
     @cached_property
-    def _keys(self) -> "PyJWKClient":
-        import jwt
+    def _keys(self) -> _Keys:
+        return _Keys(self.jwks_url, self.now_s)
 
-        return jwt.PyJWKClient(self.jwks_url, timeout=_FETCH_TIMEOUT_S)
-
-    def _verified(self, token: str) -> dict[str, Json]:
+    async def _verified(self, token: str) -> dict[str, Json]:
         import jwt
 
         try:
-            key = self._keys.get_signing_key_from_jwt(token)
+            if not isinstance(key_id := jwt.get_unverified_header(token).get("kid"), str):
+                raise Unauthorized("the JWT is refused: its header has no kid")
             return jwt.decode(
                 token,
-                key,
+                await self._keys.find(key_id),
                 _ALGORITHMS,
                 {"require": ["exp"]},
                 audience=self.audience,
                 issuer=self.issuer,
                 leeway=_CLOCK_SKEW_S,
             )
-        except jwt.PyJWTError as error:
-            if not isinstance(error, jwt.PyJWKClientConnectionError | jwt.PyJWKSetError):
-                raise Unauthorized(f"the JWT is refused: {error}") from None
-            reason: Exception = error
-        except ValueError as error:
-            reason = error
-        raise Unavailable(f"the identity provider's keys cannot be read from jwt.jwks_url: {reason}")
+        # PyJWT lets the others through for a header or a claim of the wrong type, size or depth.
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise Unauthorized(f"the JWT is refused: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -116,4 +160,9 @@ def _claim(claims: Json, name: str) -> Json:
 
 def _names(claims: Json, name: str) -> list[str]:
     value = _claim(claims, name)
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
+    return [each for each in (value if isinstance(value, list) else [value]) if _is_name(each)]
+
+
+def _is_name(value: Json) -> bool:
+    """JSON can spell half a surrogate pair, which the journal cannot store."""
+    return isinstance(value, str) and re.fullmatch(r"[^\ud800-\udfff]+", value) is not None

@@ -11,7 +11,7 @@ from phaseline.bridge.listening import bearer
 from phaseline.orchestrator.api.callers import Access, Role
 from phaseline.orchestrator.api.routing import CALLER
 from phaseline.orchestrator.core.errors import Forbidden
-from phaseline.orchestrator.runtime.commit_loop import CALLER_NAME
+from phaseline.orchestrator.runtime.commit_loop import on_behalf_of
 
 Needs = Mapping[object, Role | None]
 """The role that each route needs, or None if it is public."""
@@ -28,11 +28,8 @@ def by_role(access: Access, needs: Needs) -> Middleware:
         caller = request[CALLER] = await access.identify(bearer(request))
         if not caller.has(role):
             raise Forbidden(f'this needs the role {role}, and "{caller.person.name}" has the role {caller.role}')
-        before = CALLER_NAME.set(caller.person.name)
-        try:
+        with on_behalf_of(caller.person.name):
             return await handler(request)
-        finally:
-            CALLER_NAME.reset(before)
 
     return check_role
 

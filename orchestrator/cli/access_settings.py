@@ -22,6 +22,8 @@ def _origin(origin: str) -> str:
 
 
 def _keys_url(url: str) -> str:
+    if re.match(r"\w+://[^/]*@", url):  # It would not be sent, and the error that every caller sees would quote it.
+        raise ValueError("expected a URL with no user name or password")
     if not re.fullmatch(r"(https://[^/\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?)(/\S*)?", url):
         raise ValueError("expected an https:// URL, since whoever can change the keys can sign in as anyone")
     return url
@@ -61,6 +63,10 @@ def access_from(
 
     callers: dict[str, Caller] = {}
     for name, table in tokens.items():
+        if not name.strip():
+            raise WrongUsage("a table under [tokens] has an empty name; it names its holder in a flow's history")
+        if name == "admin" and admin_token:
+            raise WrongUsage("tokens.admin has the same name as the holder of PHASELINE_TOKEN; give it another")
         secret = _secret(name, table.secret)
         if secret == admin_token or secret in callers:
             other = f"tokens.{callers[secret].person.name}" if secret in callers else "PHASELINE_TOKEN"

@@ -11,7 +11,8 @@ import asyncio
 import logging
 import random
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -37,6 +38,15 @@ _SNAPSHOT_EVERY_EVENTS = 500
 _REDELIVER_S = 0.5
 
 _commit_ids = random.Random()  # Our own, since a skill may seed the shared one.
+
+
+@contextmanager
+def on_behalf_of(name: str | None) -> Iterator[None]:
+    before = CALLER_NAME.set(name)
+    try:
+        yield
+    finally:
+        CALLER_NAME.reset(before)
 
 
 @dataclass(slots=True)
@@ -153,11 +163,8 @@ class CommitLoop(Generic[State]):
         stream.inbox += inputs
         if not stream.occupied:
             # Attempts and callbacks inherit the context that starts them, and what they do later is not the caller's.
-            before = CALLER_NAME.set(None)
-            try:
+            with on_behalf_of(None):
                 self._work(stream)
-            finally:
-                CALLER_NAME.reset(before)
 
     def _work(self, stream: _Stream[State]) -> None:
         stream.occupied = True

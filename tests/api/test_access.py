@@ -1,5 +1,7 @@
 """Who may do what: tokens, JWTs, roles, and pages of other origins."""
 
+import asyncio
+import json
 import re
 import time
 
@@ -14,8 +16,13 @@ from phaseline import Client, PhaselineError
 from phaseline.orchestrator.api.callers import ROLES, Access, Caller, Issuer
 from phaseline.orchestrator.api.routes import ATTEMPT_ROUTES, ROUTES
 from phaseline.orchestrator.api.server import serving
+from phaseline.orchestrator.cli.access_settings import access_from
+from phaseline.orchestrator.cli.exits import WrongUsage
+from phaseline.orchestrator.cli.settings import load_settings
+from phaseline.orchestrator.core import conversations
 from phaseline.orchestrator.core.flow.records import Person
 from support.rig import human, phase, task
+from support.waiting import until
 
 pytestmark = pytest.mark.embedded_only
 
@@ -38,6 +45,11 @@ async def ask(method, url, token=None, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     async with aiohttp.request(method, url, headers=headers | {"Authorization": f"Bearer {token}"}) as response:
         return response.status, response.headers, "" if response.status < 400 else await response.text()
+
+
+def headed(**header):
+    """A JWT that nobody has signed."""
+    return f"{jwt.utils.base64url_encode(json.dumps(header).encode()).decode()}.e30.AAAA"
 
 
 async def test_every_route_with_every_role_and_with_none(rig):
@@ -124,6 +136,12 @@ async def test_a_jwt_gives_a_name_a_role_and_groups(rig):
                 (signed(aud="them"), 401, "Audience"),
                 (signed(iss="other"), 401, "issuer"),
                 (signed(sub=None), 401, "no name"),
+                (signed(sub="\ud800"), 401, "no name"),
+                (signed(exp=[1]), 401, "refused"),
+                (signed(exp=float("inf")), 401, "refused"),
+                (headed(alg="ES256"), 401, "no kid"),
+                (headed(alg=["ES256"], kid="one"), 401, "refused"),
+                (headed(alg="ES256", kid="one", crit=[[]]), 401, "refused"),
                 (signed(stranger), 401, "Signature"),
                 (signed(kid="two"), 401, "signing key"),
                 (signed(None, "none"), 401, "alg"),
@@ -140,6 +158,75 @@ async def test_a_jwt_gives_a_name_a_role_and_groups(rig):
         async with served(rig, issuer=Issuer("idp", "us", str(idp.make_url("/gone")))) as url:
             status, _, text = await ask("GET", f"{url}/v1/flows", signed())
             assert (status, "jwks_url" in text) == (503, True)
+
+
+async def test_jwts_share_one_fetch_and_a_failing_provider_holds_up_no_known_key(rig):
+    key = ec.generate_private_key(ec.SECP256R1())
+    published = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}
+    claims = {"iss": "idp", "aud": "us", "sub": "maria", "exp": time.time() + 600, "roles": "viewer"}
+    good, unknown = (jwt.encode(claims, key, "ES256", {"kid": kid}) for kid in ("one", "two"))
+    now_s, fetches, answers = 0, [], asyncio.Queue()
+
+    async def keys(request):
+        fetches.append(request)
+        return web.json_response(await answers.get())
+
+    async def statuses(token):
+        return {each[0] for each in await asyncio.gather(*(ask("GET", f"{url}/v1/flows", token) for _ in range(40)))}
+
+    provider = web.Application()
+    provider.router.add_get("/keys", keys)
+    await rig.open()
+    async with (
+        TestServer(provider, host="127.0.0.1") as idp,
+        served(rig, issuer=Issuer("idp", "us", str(idp.make_url("/keys")), now_s=lambda: now_s)) as url,
+    ):
+        answers.put_nowait({"keys": [published]})
+        assert (await statuses(good), await statuses(unknown), len(fetches)) == ({200}, {401}, 1)
+        now_s = 10
+        waiting = asyncio.create_task(statuses(unknown))
+        await until(lambda: len(fetches) == 2)
+        assert (await statuses(good), waiting.done()) == ({200}, False)
+        answers.put_nowait(["no key set"])
+        assert (await waiting, await statuses(unknown), await statuses(good)) == ({503}, {503}, {200})
+        assert len(fetches) == 2
+        now_s = 301
+        answers.put_nowait({"keys": [published | {"kid": "two"}]})
+        assert (await statuses(good), await statuses(unknown), len(fetches)) == ({401}, {200}, 3)
+
+
+async def test_a_turn_that_another_caller_sees_through_stays_its_authors(rig):
+    rig.echoes("a")
+    await (await rig.start(phase("one", "a"))).result()
+    said = [{"role": "user", "content": "hello"}]
+    intent = conversations.Intent("test", said, flow_id="left", by=Person("maria"))
+    begin = conversations.Begin(conversations.TurnBegan(intent, "digest", None), 0)
+    await rig.engine.chats.streams.ask(f"{conversations.Conversations.namespace}/talk", begin, lambda *_: None)
+    body = {"model": "test", "messages": [{"role": "user", "content": "and now?"}]}
+    headers = {"Authorization": "Bearer as-operator", "X-Conversation-Id": "talk"}
+    async with (
+        served(rig, tokens=TOKENS) as url,
+        aiohttp.request("POST", f"{url}/v1/chat/completions", json=body, headers=headers) as response,
+    ):
+        flow_ids = ["left", response.headers["X-Flow-Id"]]
+    starters = [rig.engine.flows.history(each, None, 1)["items"][0]["caller"] for each in flow_ids]
+    assert starters == ["maria", "the operator"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('tokens.admin = {secret = "hunter2-hunter2-hunter2", role = "viewer"}', "the same name"),
+        ('tokens."" = {secret = "hunter2-hunter2-hunter2", role = "viewer"}', "an empty name"),
+        ('jwt = {issuer = "i", audience = "a", jwks_url = "https://me:hunter2@idp.example/keys"}', "no user name"),
+    ],
+)
+def test_settings_that_would_blur_a_name_or_show_a_password_are_refused(tmp_path, text, reason):
+    (path := tmp_path / "phaseline.toml").write_text(text)
+    with pytest.raises(WrongUsage, match=reason) as refusal:
+        settings = load_settings(path)
+        access_from("the admin's", settings.tokens, settings.jwt, [])
+    assert "hunter2" not in str(refusal.value)
 
 
 async def test_without_tokens_a_foreign_host_or_origin_is_refused(rig):

@@ -47,3 +47,13 @@ def copy(ctx):
     with ctx.fs.open("/inputs/in.bin") as source, ctx.fs.open("out.bin", "wb") as target:
         target.write(b"header")
         shutil.copyfileobj(source, target, 1 << 20)
+
+
+@skill("append")
+async def append(ctx):
+    """Counts in a variable and in a file, which is too large to be kept inside an event."""
+    await asyncio.sleep(0.02)
+    total = ctx.vars.get("total", 0)
+    before = await ctx.vfs.read("/tally") if total else ctx.flow_id.encode().ljust(5000)
+    await ctx.vfs.write("/tally", before + ctx.activity_id.encode())
+    return total + 1

@@ -24,7 +24,7 @@ from phaseline.orchestrator.runtime.chat.acting import Acted, Actor
 from phaseline.orchestrator.runtime.chat.glances import Glance
 from phaseline.orchestrator.runtime.chat.telling import BREAK, Telling
 from phaseline.orchestrator.runtime.clock import Clock
-from phaseline.orchestrator.runtime.commit_loop import CommitLoop
+from phaseline.orchestrator.runtime.commit_loop import CommitLoop, on_behalf_of
 from phaseline.orchestrator.runtime.definitions import Definitions
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.inbox import Inbox
@@ -185,16 +185,17 @@ class Chats:
         intent = turn.began.intent
         instructions = [each for each in intent.messages if each["role"] in kind.INSTRUCTING]
         said = [*_latest(state.history(turn.id)), *intent.messages[len(instructions) :]]
-        try:
-            acted = await self._actor.act(intent, instructions + said[-_CONTEXT_MESSAGES:], state.id)
-        except _REFUSALS:
-            await self._ask(state.id, kind.End(turn.id, kind.TurnRefused()), lambda state, events: None)
-            raise
+        with _as_its_author(turn):
+            try:
+                acted = await self._actor.act(intent, instructions + said[-_CONTEXT_MESSAGES:], state.id)
+            except _REFUSALS:
+                await self._ask(state.id, kind.End(turn.id, kind.TurnRefused()), lambda state, events: None)
+                raise
         return self._telling(acted, state.unfinished)
 
     async def _see_through(self, state: Conversation, turn: Turn) -> None:
         """End a turn whose own client is still waiting for it, or has gone."""
-        with contextlib.suppress(*_REFUSALS):
+        with contextlib.suppress(*_REFUSALS), _as_its_author(turn):
             telling = await self._act(state, turn)
             async with contextlib.aclosing(telling.pieces()) as pieces:
                 async for _ in pieces:
@@ -236,6 +237,12 @@ class Chats:
         except Purged:
             pass
         raise NotFound(f"the conversation {conversation_id} {gone}")
+
+
+def _as_its_author(turn: Turn) -> contextlib.AbstractContextManager[None]:
+    """A turn that was cut short is carried out by whoever comes next, and is still not theirs."""
+    by = turn.began.intent.by
+    return on_behalf_of(by.name if by else None)
 
 
 def _latest(history: list[Message]) -> list[Message]:
