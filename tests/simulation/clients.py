@@ -16,6 +16,8 @@ class Clients:
     def __init__(self, world, ledger, nodes):
         self._world, self._random, self._ledger, self._nodes = world, world.random, ledger, nodes
         self._numbers = itertools.count()
+        self._likings = [self._random.choice([0.05, 1, 1, 4]) for _ in range(11)]
+        """Of each kind of command, so that some runs dwell on a few."""
 
     def submit(self, definition):
         async def call(engine):
@@ -54,7 +56,8 @@ class Clients:
             (0.8 * has_room, lambda: self._go_back(root, "fork", flowId=f"fork{next(self._numbers)}")),
             (0.3 * has_room, self.start),
         ]
-        return random.choices([act for _, act in options], [weight for weight, _ in options])[0]()
+        weights = [weight * liking for (weight, _), liking in zip(options, self._likings, strict=True)]
+        return random.choices([act for _, act in options], weights)[0]()
 
     def help_along(self, flow):
         """Give a flow all that it says it waits for."""

@@ -4,14 +4,23 @@ _CONDITIONS = [
     *["true", "false", "flow.visit < 2", "flow.visit > 1", "size(flow.feedback) == 0"] * 3,
     "1 / (flow.visit - 1) > 0",  # An error on the first visit.
 ]
+_KINDS = ["TASK", "HUMAN", "WAIT", "AGENT", "FLOW"]
+MIXES = [
+    [[10, 2, 2, 2, 4], [10, 2, 2, 2, 2], [10, 2, 2, 2, 0]],
+    [[10, 1, 0, 0, 2], [1, 0, 0, 0, 0]],
+    [[1, 0, 0, 0, 4], [1, 3, 3, 0, 0]],
+    [[2, 1, 1, 4, 3], [1, 1, 1, 4, 0]],
+]
+"""The weights of the kinds of activity at each depth: all kinds, mostly tasks, children that wait, and agents."""
 PEOPLE = ["ada", "bo", "cy"]
 SIGNAL = "go"
 
 
-def definition(random, prefix="", depth=0):
-    count, phases, activities = random.randint(1, 2 if depth else 3), [], []
+def definition(random, mix, prefix="", depth=0):
+    most = 2 if depth or mix[depth][-1] > mix[depth][0] else 3
+    count, phases, activities = random.randint(1, most), [], []
     for place in range(count):
-        ids = [f"{prefix}a{place}_{each}" for each in range(random.randint(1, 2 if depth else 3))]
+        ids = [f"{prefix}a{place}_{each}" for each in range(random.randint(1, most))]
         phase = {
             "phaseId": f"p{place}",
             "activities": list(ids),
@@ -21,7 +30,7 @@ def definition(random, prefix="", depth=0):
         }
         for position, activity_id in enumerate(ids):
             may_be_gate = activity_id == ids[-1] and not phase["parallel"]
-            activities.append(activity := _activity(random, activity_id, place, depth, may_be_gate=may_be_gate))
+            activities.append(activity := _activity(random, mix, activity_id, place, depth, may_be_gate=may_be_gate))
             if position and random.random() < 0.2:
                 activity["config"]["after"] = [random.choice(ids[:position])]
         if random.random() < 0.3:
@@ -38,8 +47,8 @@ def definition(random, prefix="", depth=0):
     return {"phases": phases, "activities": activities, "compensateOn": endings, **budget}
 
 
-def _activity(random, activity_id, place, depth, *, may_be_gate):
-    kind = random.choices(["TASK", "HUMAN", "WAIT", "AGENT", "FLOW"], [10, 2, 2, 2, [4, 2, 0][depth]])[0]
+def _activity(random, mix, activity_id, place, depth, *, may_be_gate):
+    kind = random.choices(_KINDS, mix[depth])[0]
     if kind == "HUMAN":
         config = _human(random, place)
     elif kind == "WAIT":
@@ -48,7 +57,7 @@ def _activity(random, activity_id, place, depth, *, may_be_gate):
     elif kind == "AGENT":
         config = {"prompt": "Work.", "agentConfig": _policy(random)}
     elif kind == "FLOW":
-        config = {"definition": definition(random, f"{activity_id}c", depth + 1), "agentConfig": _policy(random)}
+        config = {"definition": definition(random, mix, f"{activity_id}c", depth + 1), "agentConfig": _policy(random)}
         config |= {"input": {"depth": str(depth)}} | ({"effect": "ONCE"} if random.random() < 0.1 else {})
     else:
         config = _task(random)
@@ -85,7 +94,7 @@ def _human(random, place):
     config = {"onReject": random.choice(["ROLLBACK"] * 3 + ["FAIL", "END", "CONTINUE"])}
     if config["onReject"] == "ROLLBACK" and random.random() < 0.5:
         config["rollbackTo"] = f"p{random.randint(0, place)}"
-    if random.random() < 0.2:
+    if random.random() < 0.3:
         config |= {"timeout": 1000, "onTimeout": random.choice(["FAIL", "REJECT", "APPROVE", "ESCALATE"])}
     elif random.random() < 0.25:
         config |= {"assignees": PEOPLE[:2], "approvals": random.randint(1, 2)}

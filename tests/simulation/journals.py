@@ -130,11 +130,13 @@ class LogJournal:
     def _send(self, commit):
         world = self._world
         if commit.commit_id not in self._in_flight:
-            return None
+            return
         if world.strikes("crash before a commit"):
-            return self._node.crash_now()
+            self._node.crash_now()
+            return
         if self.outage or world.strikes("lost message"):
-            return world.after(_SEND_AGAIN_MS, self._process, self._send, commit)
+            world.after(_SEND_AGAIN_MS, self._process, self._send, commit)
+            return
         for _ in range(1 + world.strikes("repeated message")):
             world.after(world.latency_ms(), None, self._log.take, commit)  # It outlives its sender.
         if world.strikes("crash after a commit"):

@@ -1,4 +1,4 @@
-"""One seed's run: a time of commands and faults, then a calm in which every flow must come to rest, and then to its end."""
+"""One seed's run: commands and faults, then a calm in which every flow must come to rest, and then to its end."""
 
 import contextlib
 import logging
@@ -11,7 +11,7 @@ from phaseline.orchestrator.journal import embedded
 from phaseline.orchestrator.runtime import commit_loop
 from phaseline.vfs.store import BlobStore
 from simulation.clients import Clients
-from simulation.definitions import definition
+from simulation.definitions import MIXES, definition
 from simulation.journals import FaultyWriter, Log
 from simulation.ledger import Ledger
 from simulation.nodes import Node
@@ -27,7 +27,7 @@ RATES = {
     "repeated message": 0.2,
     "late message": 0.03,
     "clock jump": 0.1,
-    "failing skill": 0.3,
+    "failing skill": 0.22,
     "slow skill": 0.35,
     "skill that will not stop": 0.8,
     "freeze": 0.1,
@@ -54,7 +54,7 @@ def simulate(seed, folder, echo=None):
 
 
 class Simulation:
-    def __init__(self, seed, folder, echo):
+    def __init__(self, seed, folder, echo=None):
         self.world = world = World(seed, echo)
         self.folder, self.blobs = folder, BlobStore(folder)
         self.ledger = Ledger(world)
@@ -63,31 +63,35 @@ class Simulation:
         self.nodes = [Node(self, name) for name in ("AB" if self.log else "A")]
         self.owner = self.nodes[0]
         self.gone = set()
-        self._clients = Clients(world, self.ledger, self.nodes)
+        self.clients = Clients(world, self.ledger, self.nodes)
         self._ids = random.Random(world.random.random())
+
+    def set_up(self, definition):
+        for node in self.nodes:
+            node.boot()
+        self.clients.submit(definition)
+        self.world.run()
 
     def run(self):
         world, random = self.world, self.world.random
-        for node in self.nodes:
-            node.boot()
-        self._clients.submit(definition(random))
-        world.run()
-        self._clients.start()
-        # Each run has some kinds of fault and not others, since a run with all of them seldom gets far.
-        world.rates = {fault: rate for fault, rate in RATES.items() if random.random() < 0.65}
+        self.set_up(definition(random, random.choice(MIXES)))
+        self.clients.start()
+        # Each run has its own mix of faults, since one with much of every kind seldom gets far.
+        scales = {fault: random.choice([0, 0, 1, 1, 1, 4]) for fault in RATES}
+        world.rates = {fault: rate * scales[fault] for fault, rate in RATES.items() if scales[fault]}
         for _ in range(_COMMANDS):
             world.run(random.choice([0, 3, 10, 30, 100, 400, 1500]))
-            self._clients.do_anything()
+            self.clients.do_anything()
             self._disturb(random.choice(self.nodes))
         world.rates = {}
         world.note("faults stop")
         for _ in range(_HELPING_ROUNDS):
-            self._come_to_rest()
+            self.come_to_rest()
             if not self._unfinished():
                 return self.ledger.check_stores([node.disk.store for node in self.nodes])
             for _ in range(3):  # Or a request that follows an answer would always expire.
                 for flow in self._unfinished():
-                    self._clients.help_along(flow)
+                    self.clients.help_along(flow)
                 world.run(100)
         return world.fail("progress", f"{self._unfinished()[0].id} does not end, though it gets all that it waits for")
 
@@ -101,7 +105,7 @@ class Simulation:
     def renew_ids(self):
         self._ids.seed(self.world.random.random())
 
-    def _come_to_rest(self):
+    def come_to_rest(self):
         self.world.run()
         self._look_around()
         self.world.run()

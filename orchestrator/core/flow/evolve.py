@@ -1,6 +1,6 @@
 """The only code that changes a flow's state. It decides nothing and runs no expression, so replay is exact."""
 
-from phaseline.orchestrator.core.flow import events
+from phaseline.orchestrator.core.flow import events, parents
 from phaseline.orchestrator.core.flow.appliers import APPLIERS, attempts, branches, executions, flows, relations  # noqa: F401
 from phaseline.orchestrator.core.flow.state import Flow, Plans
 
@@ -11,3 +11,6 @@ def evolve(flow: Flow, event: events.Event, time_ms: int, plans: Plans) -> None:
     if isinstance(event, events.FlowPlanned):
         flow.plan, flow.plans = plans(event.digest), plans
     APPLIERS[type(event)](flow, event)
+    if flow.told and parents.has_news(flow):
+        # The parent may record this news and the child fail to note that, so going back to the old is news too.
+        flow.told = ""

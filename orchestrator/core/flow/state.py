@@ -128,7 +128,7 @@ class Flow(Struct, dict=True):
     ancestry: Ancestry | None = None
     order: Order | None = None
     told: str = ""
-    """The gist of what its parent is known to have recorded."""
+    """The gist of what its parent is known to have recorded; empty once anything has changed since."""
 
     if TYPE_CHECKING:  # Not fields at run time: a snapshot holds only the digests of plans.
         plan: Plan = cast(Plan, None)
