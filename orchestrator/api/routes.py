@@ -63,7 +63,7 @@ ROUTES = [
           opened_to="operator"),
     Route("POST", "/v1/drafts/check", endpoints.check_definition, "checkDefinition",
           "List a definition's faults, and what this server lacks to run it", resources.Verdict, body=Definition,
-          opened_to="viewer"),
+          opened_to="operator"),
 
     Route("POST", "/v1/flows", endpoints.start_flow, "startFlow",
           "Start a flow", resources.FlowState,

@@ -50,6 +50,10 @@ class Flows:
         self._abilities = abilities
         self._clock = clock
 
+    def expect_room(self) -> None:
+        if self._streams.active_count >= self._intake.limits.max_active_flows:
+            raise Unavailable(f"{self._intake.limits.exceeded('max_active_flows', 'one more flow')}; try again")
+
     async def start(
         self, body: object, uploads: Sequence[tuple[str, File]], view: Callable[[Flow], View]
     ) -> tuple[View, bool]:
@@ -58,8 +62,8 @@ class Flows:
         # A repeat is compared with what was started, even if the definition has changed since.
         existing = self._store.flow(request.flow_id) if request.flow_id else None
         repeat = existing and existing.definition_id == request.definition_id
-        if not repeat and self._streams.active_count >= self._intake.limits.max_active_flows:
-            raise Unavailable(f"{self._intake.limits.exceeded('max_active_flows', 'one more flow')}; try again")
+        if not repeat:
+            self.expect_room()
         row = self._definitions.find(request.definition_id, request.version)
         plan, given = self._definitions.plan(row.digest), request.input or {}
         pins, faults = pin_descendants(plan, self._definitions, self._abilities)

@@ -100,6 +100,7 @@ class Steering:
             return await self._flows.read(flow_id, lambda flow: rollback.preview(flow, command, as_fork=is_fork))
         if not isinstance(body, bodies.ForkBody):
             return await self._do(flow_id, command)
+        self._flows.expect_room()
         salt, fork_id = secrets.token_hex(16), body.flow_id or self._flows.new_id()
         inherit = await self._flows.read(
             flow_id, lambda flow: forks.bequest(flow, rollback.detour_for(flow, command), salt)

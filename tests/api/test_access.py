@@ -28,10 +28,9 @@ pytestmark = pytest.mark.embedded_only
 
 TOKENS = {f"as-{role}": Caller(Person(f"the {role}", [f"{role}s"]), role) for role in ROLES}
 CHANGES = {
-    "viewer": "checkDefinition",
     "approver": "answerRequest answerRequests",
     "operator": "startFlow pauseFlow resumeFlow advanceFlow retryFlow cancelFlow rollbackFlow forkFlow sendSignal "
-    "draftDefinition createChatCompletion mcp",
+    "draftDefinition checkDefinition createChatCompletion mcp",
     "admin": "submitDefinition purgeFlow putToolSet testTool deleteConversation",
 }
 PAGE = "https://app.example"

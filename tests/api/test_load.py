@@ -7,6 +7,7 @@ import resource
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from phaseline import Unavailable
 from phaseline.bridge.limits import Limits
 from support.rig import phase
 from support.waiting import until
@@ -59,6 +60,8 @@ async def test_too_many_flows_are_turned_away_until_one_ends(rig, small, api):
     status, retry_after, text = await start(api, flowId="third")
     assert (status, retry_after, "max_active_flows = 2" in text) == (503, "1", True)
     assert (await start(api, flowId="second"))[0] == 200
+    with pytest.raises(Unavailable, match="max_active_flows"):
+        await first.fork()
     await first.cancel()
     assert (await start(api, flowId="third"))[0] == 201
 
