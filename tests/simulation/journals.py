@@ -129,10 +129,11 @@ class LogJournal:
 
     def _send(self, commit):
         world = self._world
-        if commit.commit_id not in self._in_flight:
-            return
         if world.strikes("crash before a commit"):
             self._node.crash_now()
+            return
+        if world.strikes("failed append"):  # Like the Kafka journal, it never gives up on a record that may arrive.
+            self._in_flight.pop(commit.commit_id).set_exception(Unavailable("the blob store cannot be written"))
             return
         if self.outage or world.strikes("lost message"):
             world.after(_SEND_AGAIN_MS, self._process, self._send, commit)
@@ -141,8 +142,6 @@ class LogJournal:
             world.after(world.latency_ms(), None, self._log.take, commit)  # It outlives its sender.
         if world.strikes("crash after a commit"):
             self._node.crash_now()
-        elif world.strikes("failed append"):
-            self._in_flight.pop(commit.commit_id).set_exception(Unavailable("the outcome of the append is unknown"))
 
     def _read(self, end):
         disk = self._node.disk
