@@ -32,6 +32,6 @@ async def test_a_large_file_goes_to_s3_in_parts_and_comes_back_in_bounded_memory
         assert (listed.size, listed.digest) == (FILE_BYTES + 6, f"sha256:{digest}")
         assert peak_bytes(node.process.pid) - at_rest_bytes < FILE_BYTES / 2
         # The ETag of a multipart upload ends in its number of parts.
-        assert ["-" in each["ETag"] for each in s3.find(root, detail=True).values()] == [True, True]
+        assert ["-" in each["ETag"] for each in s3.find(f"{root}/sha256", detail=True).values()] == [True, True]
     finally:
         s3.rm(root, recursive=True)

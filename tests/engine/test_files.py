@@ -154,7 +154,7 @@ async def test_blobs_live_on_any_fsspec_url(rig):
     flow = await rig.start(phase("one", "a"))
     await flow.result()
     assert await flow.read("/agents/a/big") == bytes(100_000)
-    assert fsspec.filesystem("memory").du(rig.folder.name) == 100_000
+    assert fsspec.filesystem("memory").du(f"{rig.folder.name}/sha256") == 100_000
 
 
 @pytest.mark.embedded_only

@@ -18,8 +18,8 @@ def enlist(data_dir: Path, blobs: BlobStore) -> None:
     try:
         if not (data_dir / _IDENTITY).exists():
             write_durably(data_dir / _IDENTITY, secrets.token_hex(16).encode())
-        if (name := _name_of(data_dir)) not in blobs.users():
-            blobs.add_user(name, f"{data_dir.resolve()} on {socket.gethostname()}")
+        # Written without looking first: on S3, a listing can fail while another node adds its own.
+        blobs.add_user(_name_of(data_dir), f"{data_dir.resolve()} on {socket.gethostname()}")
     except OSError as error:
         raise Unavailable(f"{data_dir} cannot be recorded as a user of the blob store {blobs.url}: {error}") from error
 
