@@ -65,6 +65,10 @@ class Blobs(ABC):
             writer.write(data)
             return writer.store().digest
 
+    def get(self, digest: str) -> bytes:
+        with self.open_blob(digest) as stream:
+            return stream.read()
+
     def read(self, file: File) -> bytes:
         if file.data is not None:
             return file.data

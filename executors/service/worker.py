@@ -18,7 +18,6 @@ from phaseline.executors.service.jobs import Job
 from phaseline.executors.service.lines import Channel, Line
 from phaseline.executors.service.snapshots import Manifests
 from phaseline.executors.skill import Skill
-from phaseline.vfs.manifest import File
 from phaseline.vfs.store import BlobStore
 
 logger = logging.getLogger("phaseline.skills")
@@ -60,7 +59,7 @@ class Worker:
     async def fetch(self, digest: str, url: str, token: str) -> bytes:
         """A message that came as a pointer. Raises `OSError`."""
         if self._store:
-            return await asyncio.to_thread(self._store.read, File(digest, 0))
+            return await asyncio.to_thread(self._store.get, digest)
         try:
             async with self._http.get(URL(url, encoded=True), headers={"Authorization": f"Bearer {token}"}) as response:
                 response.raise_for_status()

@@ -150,8 +150,7 @@ class Feed:
                 )
             if size > _MESSAGE_SLACK * (limits := self._engine.options.limits).max_value_bytes:
                 raise BadMessage(limits.exceeded("max_value_bytes", f"what it points to, of {size:,} bytes,"))
-            with self._blobs.open_blob(pointer["digest"]) as stream:
-                return stream.read()
+            return self._blobs.get(pointer["digest"])
         except (KeyError, TypeError, ValueError, BadBlob) as error:
             raise BadMessage(f"its pointer cannot be followed: {error}") from None
         except OSError as error:
