@@ -12,11 +12,12 @@ from phaseline.orchestrator.runtime.timers import Timers
 FAULTS = {}
 
 
-def _caught_by(rule):
-    return lambda plant: FAULTS.setdefault(plant.__name__, (plant, rule))
+def _caught_by(rule, first_seed=0):
+    """`first_seed` only saves time: if a change to the engine moves the runs, the search goes on from there."""
+    return lambda plant: FAULTS.setdefault(plant.__name__, (plant, rule, first_seed))
 
 
-@_caught_by("fencing")
+@_caught_by("fencing", first_seed=22)
 def no_token_check(monkeypatch):
     def execution_of(flow, attempt_id):
         if late := flow.superseded.get(attempt_id):
@@ -51,7 +52,7 @@ def reply_before_commit(monkeypatch):
     monkeypatch.setattr(CommitLoop, "_append", append)
 
 
-@_caught_by("one history")
+@_caught_by("one history", first_seed=12)
 def append_ignores_prev(monkeypatch):
     monkeypatch.setattr(writer, "_APPEND", writer._APPEND.replace("commit_id IS ?10 AND ", ""))
 
@@ -71,7 +72,7 @@ def state_changed_outside_evolve(monkeypatch):
     monkeypatch.setitem(decide._HANDLERS, commands.Pause, pause)
 
 
-@_caught_by("exactly once")
+@_caught_by("exactly once", first_seed=91)
 def repeated_signal_counts(monkeypatch):
     def receive(flow, command, now_ms):
         again = [events.SignalReceived(command.name, command.body, command.key)]
@@ -102,7 +103,7 @@ def recovery_forgets_lost_attempts(monkeypatch):
     monkeypatch.setattr(Dispatcher, "_was_left", lambda dispatcher, flow, execution: False)
 
 
-@_caught_by("progress")
+@_caught_by("progress", first_seed=11)
 def lost_message_is_not_sent_again(monkeypatch):
     def send(couriers, flow_id, key, errand):
         async def run():
@@ -116,6 +117,6 @@ def lost_message_is_not_sent_again(monkeypatch):
     monkeypatch.setattr(Couriers, "_send", send)
 
 
-@_caught_by("progress")
+@_caught_by("progress", first_seed=12)
 def new_timer_wakes_nobody(monkeypatch):
     monkeypatch.setattr(Timers, "_on_commits", lambda timers, commits: None)

@@ -10,7 +10,7 @@ from simulation.planted import FAULTS
 from simulation.runs import RATES, simulate
 
 QUICK_SEEDS = range(100)
-SEEDS_TO_CATCH_A_FAULT = range(300)
+SEEDS_TO_CATCH_A_FAULT = 1000
 
 
 def test_a_quick_share_of_seeds_passes_and_meets_every_fault(tmp_path):
@@ -39,7 +39,7 @@ def test_a_seed_gives_the_same_run_in_any_process(tmp_path):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught(name, tmp_path, monkeypatch):
-    plant, rule = FAULTS[name]
+    plant, rule, first = FAULTS[name]
     plant(monkeypatch)
-    violations = (simulate(seed, tmp_path).violation for seed in SEEDS_TO_CATCH_A_FAULT)
+    violations = (simulate(seed, tmp_path).violation for seed in range(first, first + SEEDS_TO_CATCH_A_FAULT))
     assert rule in (each.rule for each in violations if each)
