@@ -28,7 +28,10 @@ class Journal(Protocol):
     """Done, with the reason, if the journal has stopped for good."""
 
     def append(self, commit: Commit) -> Future[None]:
-        """Done when the commit is durable. Fails with `Stale`, or with `Unavailable` if the outcome is unknown."""
+        """Done when the commit is durable. Fails with `Stale`, or with `Unavailable` if the outcome is unknown.
+
+        While the engine runs, a commit must not land after its append has failed: the commit loop looks only once.
+        """
 
     def keep(self, snapshot: Snapshot) -> None:
         """Store a snapshot when convenient. Snapshots only save time, so losing one is harmless."""
