@@ -61,13 +61,20 @@ async def drive(clients, told):
     """A start, a rejection that rolls back, a signal and an approval."""
 
     async def on_flow(action):
-        state = await patiently(clients, lambda client: action(client.flow(told.flow_id)))
-        assert state.seq >= told.seq, f"{told.flow_id} went back from {told.seq} to {state.seq}"
+        async def up_to_date(client):
+            # A node that is cut off from Kafka shows what it has. What is really lost never comes back, and times out.
+            if (state := await action(client.flow(told.flow_id))).seq < told.seq:
+                raise Unavailable(f"{told.flow_id} went back from {told.seq} to {state.seq}")
+            return state
+
+        state = await patiently(clients, up_to_date)
         told.seq = state.seq
         return state
 
     async def answer(decision):
-        [request] = (await on_flow(lambda flow: flow.wait())).requests
+        state = await on_flow(lambda flow: flow.wait())
+        assert len(state.requests) == 1, state
+        [request] = state.requests
         await patiently(clients, lambda client: client.respond(request.request_id, decision))
         told.answers[request.request_id] = decision
 
