@@ -98,7 +98,8 @@ async def differences(client, told):
 
     results = [each.activityId for each in of("execution_completed") if each.activityId in ("a", "b", "c")]
     comparisons = {
-        "events": ([each.seq for each in history], list(range(1, told.seq + 1))),
+        # There may be more than were told of: a last read can be stale, and a lost attempt can report late.
+        "events": ([each.seq for each in history], list(range(1, max(told.seq, len(history)) + 1))),
         "answers": ({each.requestId: each.answer["decision"] for each in of("request_closed")}, told.answers),
         "signals": ([each.body for each in of("signal_received")], told.signals),
         "results": (results, list("ababc")),
