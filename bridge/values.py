@@ -5,6 +5,7 @@ and no caller keeps a reference into it.
 """
 
 import hashlib
+import json
 import math
 from collections.abc import Mapping
 from enum import Enum
@@ -78,3 +79,7 @@ def is_small(value: Json, within: int) -> bool:
         if within >= 0 and isinstance(each, list | dict):
             pending += [*each, *each.values()] if isinstance(each, dict) else each
     return within >= 0
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

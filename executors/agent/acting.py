@@ -11,9 +11,8 @@ import logging
 
 from phaseline.bridge.faults import did_you_mean
 from phaseline.bridge.outcomes import Ask, Step
-from phaseline.bridge.values import Json, NotJson, checked, digest_of
+from phaseline.bridge.values import Json, NotJson, as_text, checked, digest_of
 from phaseline.executors.agent.binding import Toolbox
-from phaseline.executors.agent.opening import as_text
 from phaseline.executors.agent.replies import Message, arguments_of
 from phaseline.executors.attempt import Attempt
 from phaseline.executors.context import Context, Suspended

@@ -6,7 +6,7 @@ import re
 
 from phaseline.bridge.outcomes import Brief
 from phaseline.bridge.schemas import schema_faults
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, as_text
 from phaseline.executors.agent.replies import Attachment, Message
 from phaseline.executors.agent.settings import ModelSettings
 from phaseline.executors.context import Context
@@ -74,7 +74,3 @@ def answer_in(text: str, schema: Json) -> Json:
     if faults := schema_faults(schema, value, "answer"):
         raise ValueError("; ".join(map(str, faults[:20])))
     return value
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

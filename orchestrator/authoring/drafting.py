@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from phaseline.bridge.faults import Fault, did_you_mean
-from phaseline.bridge.values import Json
-from phaseline.executors.agent.opening import answer_in, as_text
+from phaseline.bridge.values import Json, as_text
+from phaseline.executors.agent.opening import answer_in
 from phaseline.orchestrator.authoring.asking import ask_until
 from phaseline.orchestrator.core.bodies import MAX_INTEGER, DraftBody
 from phaseline.orchestrator.core.definition.compile import Compiled, compile_definition

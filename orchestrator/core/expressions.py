@@ -17,7 +17,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, as_text
 
 if TYPE_CHECKING:
     from cel.cel import Program
@@ -76,7 +76,7 @@ def render(template: str, scope: Mapping[str, Json]) -> Json:
 def render_text(template: str, scope: Mapping[str, Json]) -> str:
     """A template with its expressions filled in. Values other than strings are written as JSON."""
     return "".join(
-        _as_text(evaluate(piece, scope)) if index % 2 else piece for index, piece in enumerate(_split(template))
+        as_text(evaluate(piece, scope)) if index % 2 else piece for index, piece in enumerate(_split(template))
     )
 
 
@@ -209,7 +209,7 @@ def _plain(value: object) -> Json:
         case list():
             return [_plain(item) for item in value]
         case dict():
-            by_text = {_as_text(key): item for key, item in value.items()}
+            by_text = {as_text(key): item for key, item in value.items()}
             if len(by_text) < len(value):
                 raise ValueError("it gives a map in which two keys are the same once written as strings")
             return {key: _plain(by_text[key]) for key in sorted(by_text)}
@@ -220,10 +220,6 @@ def _plain(value: object) -> Json:
         case bytes():
             return base64.b64encode(value).decode()
     raise ValueError(f"it gives {value}, which JSON cannot hold")
-
-
-def _as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _clipped(text: str) -> str:

@@ -134,8 +134,7 @@ class Replica(Writer):
 
     def _fetch(self, digest: str) -> bytes | None:
         try:
-            with self._blobs.open_blob(digest) as stream:
-                return stream.read()
+            return self._blobs.get(digest)
         except (OSError, ValueError):
             return None
 

@@ -6,12 +6,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from phaseline.bridge.outcomes import NO_USAGE, Usage
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, as_text
 from phaseline.orchestrator.core.conversations import Outcome, Position
 from phaseline.orchestrator.core.errors import NotFound
 from phaseline.orchestrator.runtime.chat.acting import Acted
 from phaseline.orchestrator.runtime.chat.glances import Glance
-from phaseline.orchestrator.runtime.chat.words import as_text
 from phaseline.orchestrator.runtime.flows import Flows
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from phaseline.bridge.faults import Fault
-from phaseline.bridge.values import Json, digest_of
+from phaseline.bridge.values import Json, as_text, digest_of
 from phaseline.orchestrator.core import conversations as kind
 from phaseline.orchestrator.core.chat_bodies import ChatBody, ChatHeaders
 from phaseline.orchestrator.core.conversations import Conversation, Intent, Message, Outcome, Turn
@@ -246,7 +246,7 @@ def _as_its_author(turn: Turn) -> contextlib.AbstractContextManager[None]:
 
 
 def _latest(history: list[Message]) -> list[Message]:
-    sizes = accumulate(len(words.as_text(each)) for each in reversed(history[-_CONTEXT_MESSAGES:]))
+    sizes = accumulate(len(as_text(each)) for each in reversed(history[-_CONTEXT_MESSAGES:]))
     return history[len(history) - sum(each <= _CONTEXT_CHARS for each in sizes) :]
 
 

@@ -1,12 +1,11 @@
 """Requests as text and as tool calls, and answers from either."""
 
-import json
 import re
 from collections.abc import Sequence
 
 import msgspec
 
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, as_text
 
 _YES = ("yes", "y", "approve", "approved", "true", "是", "同意", "批准")
 _NO = ("no", "n", "reject", "rejected", "false", "否", "不同意", "拒绝")
@@ -14,10 +13,6 @@ _VERDICTS = dict.fromkeys(_YES, "approve") | dict.fromkeys(_NO, "reject")
 _NUMBERED = re.compile(r"#?(\d{1,4})[.):\s]\s*(.+)", re.S)
 _WITH_COMMENT = re.compile(r"(\w+)\s*[:：]\s*(.+)", re.S)
 _SHOWN_DATA_CHARS = 1000
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_call(request: Json) -> Json:
