@@ -85,6 +85,20 @@ async def test_the_first_claim_wins_and_a_worker_that_says_gone_loses_its_attemp
     assert await flow.result() == 2
 
 
+async def test_nothing_counts_from_a_worker_that_lost_the_claim(rig, topics):
+    flow = await rig.start(activities=[queued("a", retryCount=0)])
+    (task,) = await tasks_in(topics)
+    winner, loser = ({"token": task["token"], "worker": name} for name in ("winner", "loser"))
+    assert (await answer_to(topics, winner | {"accepted": True, "id": 0}))["status"] == 200
+    never_sent = {"/big": {"digest": "sha256:" + "0" * 64, "size": 5000}}
+    words = [{"result": 1, "files": never_sent}, {"error": {"message": "no"}}, {"step": {"name": "s", "result": 1}}]
+    await topics.produce("activity", *(loser | each for each in words))
+    assert (await answer_to(topics, loser | {"heartbeat": True, "id": 1}))["status"] == 409
+    await topics.produce("activity", winner | {"result": 2})
+    assert await flow.result() == 2
+    assert "step_recorded" not in {each.type for each in await flow.history()}
+
+
 async def test_a_claim_without_heartbeats_fails_its_attempt(rig, topics):
     flow = await rig.start(activities=[queued("a", retryCount=0, heartbeatTimeout=1000)])
     (task,) = await tasks_in(topics)

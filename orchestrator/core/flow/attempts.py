@@ -75,10 +75,21 @@ def claim(flow: Flow, command: commands.Claim, now_ms: int) -> list[Event]:
     if execution.endpoint == command.worker:
         return []
     if not flow.is_queued(execution):
-        raise Conflict(f"attempt {command.attempt_id} of flow {flow.id} was taken by another")
+        raise _taken(flow, command.attempt_id)
     timeout_ms = flow.activity_of(execution).policy.timeout_ms
     runner, deadline_ms = command.worker if command.beats else "", timeout_ms and now_ms + timeout_ms
     return [events.AttemptAccepted(command.worker, runner, deadline_ms, **step(flow, execution))]
+
+
+def expect_untaken(flow: Flow, attempt_id: int, worker: str) -> None:
+    """A task that is delivered twice has one token, so only a worker's name tells the winner from the loser."""
+    execution = flow.execution_of(attempt_id)
+    if execution and execution.endpoint not in (None, worker):
+        raise _taken(flow, attempt_id)
+
+
+def _taken(flow: Flow, attempt_id: int) -> Conflict:
+    return Conflict(f"attempt {attempt_id} of flow {flow.id} was taken by another")
 
 
 def fail(flow: Flow, command: commands.Fail, now_ms: int) -> list[Event]:

@@ -11,6 +11,7 @@ from phaseline.bridge.messages import BadMessage, Report
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Invalid, PhaselineError, Unavailable
+from phaseline.orchestrator.core.flow.attempts import expect_untaken
 from phaseline.orchestrator.core.flow.commands import Claim
 from phaseline.orchestrator.journal.commits import Damaged
 from phaseline.orchestrator.runtime.cluster.queues import Queues
@@ -119,6 +120,8 @@ class Feed:
     async def _report(self, token: Token, message: dict[str, Json]) -> Json:
         engine, reception = self._engine, self._engine.outposts.reception
         await reception.admit(token)
+        if isinstance(worker := message.get("worker"), str):
+            await engine.streams.read(token.flow_id, lambda flow: expect_untaken(flow, token.attempt_id, worker))
         self._queues.heard(token)
         try:
             report = Report.parse(
