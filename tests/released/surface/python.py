@@ -1,0 +1,114 @@
+"""The facts of the public Python names, and of the types that they give."""
+
+import dataclasses
+import dis
+import inspect
+from functools import cached_property
+from inspect import Parameter
+from typing import Unpack, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from released.surface.facts import Fact
+
+import phaseline
+import phaseline.testing
+from phaseline.vfs.workdir import Workdir
+
+_NEVER_CONSTRUCTED = {"Agent", "Context", "Flow", "Sandbox", "SkillRun"}
+_PROTOCOLS = {"__aenter__", "__aexit__", "__enter__", "__exit__", "__aiter__", "__iter__", "__call__", "__getitem__"}
+_ONLY_FOR_TYPE_CHECKERS = {"Workdir": Workdir, "AbstractFileSystem": object}
+
+
+def python_facts():
+    types = []
+    for module in (phaseline, phaseline.testing):
+        for name in module.__all__:
+            value, path = getattr(module, name), ("python", f"{module.__name__}.{name}")
+            yield Fact(path)
+            if inspect.isclass(value):
+                types.append(value)
+                if name not in _NEVER_CONSTRUCTED and not issubclass(value, BaseModel):
+                    yield from _parameters(path, value.__init__, is_method=True)
+            elif callable(value):
+                yield from _function(path, value, types, is_method=False)
+    described = set()
+    while types:
+        if (each := types.pop()) not in described:
+            described.add(each)
+            yield from _class(("python", each.__name__), each, types)
+
+
+def _is_ours(value):
+    return getattr(value, "__module__", "").startswith("phaseline.")
+
+
+def _class(path, cls, types):
+    if issubclass(cls, BaseException):
+        yield from (Fact((*path, f"caught as {base.__name__}")) for base in cls.__mro__[1:-1])
+        if code := getattr(cls, "code", None):
+            yield Fact((*path, "code", f"is {code!r}"))
+    for name, annotation in _attributes(cls).items():
+        if not name.startswith("_"):
+            yield Fact((*path, name))
+            yield from _given((*path, name), annotation, types)
+    for name in {name for base in filter(_is_ours, cls.__mro__) for name in vars(base)}:
+        if name.startswith("_") and name not in _PROTOCOLS:
+            continue
+        member = inspect.getattr_static(cls, name)
+        if isinstance(member, property | cached_property):
+            yield Fact((*path, name))
+            getter = member.fget if isinstance(member, property) else member.func
+            yield from _given((*path, name), _hints(getter).get("return"), types)
+        elif inspect.isfunction(member) and _is_ours(member):
+            yield from _function((*path, name), member, types, is_method=True)
+
+
+def _attributes(cls):
+    """Their annotations, by name."""
+    if issubclass(cls, BaseModel):
+        cls.model_rebuild()
+        return {name: field.annotation for name, field in cls.model_fields.items()}
+    if dataclasses.is_dataclass(cls):
+        return _hints(cls)
+    constructors = (vars(base).get("__init__") for base in filter(_is_ours, cls.__mro__))
+    steps = (step for each in constructors if inspect.isfunction(each) for step in dis.get_instructions(each))
+    return dict.fromkeys(step.argval for step in steps if step.opname == "STORE_ATTR") | _hints(cls)
+
+
+def _function(path, function, types, *, is_method):
+    yield Fact((*path, "awaited" if inspect.iscoroutinefunction(function) else "called"))
+    if path[-1] not in _PROTOCOLS:
+        yield from _parameters(path, function, is_method=is_method)
+    yield from _given(path, _hints(function).get("return"), types)
+
+
+def _parameters(path, function, *, is_method):
+    for position, each in enumerate(list(inspect.signature(function).parameters.values())[is_method:]):
+        if each.kind is Parameter.VAR_KEYWORD and get_origin(each.annotation) is Unpack:
+            (keys,) = get_args(each.annotation)
+            for name in keys.__annotations__:
+                yield Fact((*path, f"({name})"), name in keys.__required_keys__)
+                yield Fact((*path, f"({name})", "by name"))
+        elif each.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL):
+            yield Fact((*path, "(**)" if each.kind is Parameter.VAR_KEYWORD else "(*)"))
+        else:
+            here = (*path, f"({each.name})")
+            yield Fact(here, each.default is Parameter.empty)
+            if each.kind is not Parameter.KEYWORD_ONLY:
+                yield Fact((*here, f"at position {position}"))
+            if each.kind is not Parameter.POSITIONAL_ONLY:
+                yield Fact((*here, "by name"))
+            if isinstance(each.default, str | int | float):
+                yield Fact((*here, f"default {each.default!r}"))
+
+
+def _given(path, annotation, types):
+    if inspect.isclass(annotation) and _is_ours(annotation):
+        types.append(annotation)
+        yield Fact((*path, f"gives {annotation.__name__}"))
+    for each in get_args(annotation):
+        yield from _given(path, each, types)
+
+
+def _hints(value):
+    return get_type_hints(value, localns=_ONLY_FOR_TYPE_CHECKERS)
