@@ -15,6 +15,7 @@ from pydantic.alias_generators import to_camel
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.outcomes import Ask, Assignment, Brief, Call, Failure, Outcome, Reads, Step, Success, Topic, Usage
+from phaseline.bridge.tracing import read_traceparent
 from phaseline.bridge.values import Json
 from phaseline.vfs.manifest import Changes
 
@@ -86,6 +87,7 @@ class AttemptMessage(Lenient):
     var_names: list[str] | None = None
     small_vars: dict[str, Any] = {}
     agent: dict[str, Any] | None = None
+    traceparent: str | None = None
 
     def assignment(self) -> Assignment:
         return Assignment(
@@ -105,6 +107,7 @@ class AttemptMessage(Lenient):
             stored(self.steps, dict[str, Step]) if self.steps else {},
             self.answers,
             None if self.agent is None else stored(self.agent, Brief),
+            self.traceparent,
         )
 
     def known_limits(self) -> Limits:
@@ -152,6 +155,7 @@ def attempt_body(assignment: Assignment, limits: Limits) -> dict[str, Json]:
         "feedback": assignment.feedback,
         "idempotencyKey": assignment.idempotency_key,
         "home": assignment.home,
+        "traceparent": assignment.traceparent,
         "deadline": deadline_ms and datetime.fromtimestamp(deadline_ms / 1000, UTC),
         "steps": assignment.steps,
         "answers": assignment.answers,
@@ -217,10 +221,12 @@ class CallMessage(Message):
     retry_delay: Duration | None = None
     retry_max_delay: Duration | None = None
     timeout: Duration | None = None
+    traceparent: str | None = None
 
     def call(self) -> Call:
         delays = self.retry_delay, self.retry_max_delay, self.timeout
-        return Call(self.service, self.skill_id, self.input, stored(self.files, Changes), self.max_attempts, *delays)
+        files, traceparent = stored(self.files, Changes), read_traceparent(self.traceparent)
+        return Call(self.service, self.skill_id, self.input, files, self.max_attempts, *delays, traceparent)
 
 
 _OUTCOMES = ("result", "error", "ask")
@@ -293,7 +299,8 @@ def outcome_body(outcome: Outcome) -> dict[str, Json]:
 def call_body(call: Call) -> dict[str, Json]:
     delays = {"retryDelay": call.retry_delay_ms, "retryMaxDelay": call.retry_max_delay_ms, "timeout": call.timeout_ms}
     target = {"service": call.service, "skillId": call.skill_id, "input": call.input, "files": call.files}
-    return {"call": {**target, "maxAttempts": call.max_attempts, **delays}}
+    trace = {"traceparent": call.traceparent} if call.traceparent else {}
+    return {"call": {**target, "maxAttempts": call.max_attempts, **delays, **trace}}
 
 
 class Addressed(Lenient):

@@ -117,6 +117,8 @@ class Assignment(_Record, frozen=True):
     answers: dict[str, Json] = {}
     """What people answered to earlier attempts, by the question's key."""
     agent: Brief | None = None
+    traceparent: str | None = None
+    """The parent of its span."""
 
 
 class Success(_Record, frozen=True, tag="success"):
@@ -161,3 +163,5 @@ class Call(_Record, frozen=True):
     retry_delay_ms: int | None
     retry_max_delay_ms: int | None
     timeout_ms: int | None
+    traceparent: str | None = None
+    """The caller's span."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from phaseline.bridge.outcomes import Call, Reads, Success
+from phaseline.bridge.tracing import current_traceparent
 from phaseline.bridge.values import checked
 from phaseline.executors.attempt import Attempt
 from phaseline.executors.skill import Duration, NonRetryable, optional_ms
@@ -37,7 +38,8 @@ class Bridge:
         delays = optional_ms(retry_delay), optional_ms(retry_max_delay), optional_ms(timeout)
         given = checked(input, "the call's input", attempt.host.limits)
         attempt.reads_elsewhere.append(Reads(called=True))
-        outcome = await attempt.host.call(Call(service, skill_id, given, attempt.changes(), max_attempts, *delays))
+        call = Call(service, skill_id, given, attempt.changes(), max_attempts, *delays, current_traceparent())
+        outcome = await attempt.host.call(call)
         if isinstance(outcome, Success):
             return attempt.take_on(outcome)
         if fallback:

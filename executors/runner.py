@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 
 from phaseline.bridge.outcomes import Assignment, Failure, Outcome, Success
+from phaseline.bridge.tracing import is_tracing
 from phaseline.bridge.values import NotJson, checked
 from phaseline.executors.attempt import Attempt, Host
 from phaseline.executors.context import Context
@@ -35,11 +36,12 @@ class Runner:
             if not self._loop.is_closed():
                 self._loop.call_soon_threadsafe(report, outcome)
 
+        run_plain, run_async = (_trace_plain, _trace_async) if is_tracing() else (_run_plain, _run_async)
         if not skill.is_async:
-            return self._threads.start(lambda: report_from_afar(_run_plain(skill, attempt)))
+            return self._threads.start(lambda: report_from_afar(run_plain(skill, attempt)))
         if self._skill_loop:
-            return self._skill_loop.start(lambda: _run_async(skill, attempt, report_from_afar))
-        return self._loop.create_task(_run_async(skill, attempt, report)).cancel
+            return self._skill_loop.start(lambda: run_async(skill, attempt, report_from_afar))
+        return self._loop.create_task(run_async(skill, attempt, report)).cancel
 
     def close(self) -> None:
         self._threads.close()
@@ -65,6 +67,24 @@ def _run_plain(skill: Skill, attempt: Attempt) -> Outcome:
         return _success(skill, attempt, result)
     except BaseException as error:
         return attempt.question or _failure(error)
+
+
+async def _trace_async(skill: Skill, attempt: Attempt, report: Callable[[Outcome], None]) -> None:
+    from phaseline.executors.spans import attempt_span
+
+    outcomes: list[Outcome] = []
+    with attempt_span(attempt) as note:
+        await _run_async(skill, attempt, outcomes.append)
+        note(outcomes[0])
+    report(outcomes[0])  # Outside the span, or what the report sets off would run in it.
+
+
+def _trace_plain(skill: Skill, attempt: Attempt) -> Outcome:
+    from phaseline.executors.spans import attempt_span
+
+    with attempt_span(attempt) as note:
+        note(outcome := _run_plain(skill, attempt))
+    return outcome
 
 
 def _success(skill: Skill, attempt: Attempt, returned: object) -> Outcome:

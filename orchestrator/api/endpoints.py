@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from phaseline.bridge.tracing import read_traceparent
 from phaseline.orchestrator.api.routing import Call, Endpoint, reply
 from phaseline.orchestrator.api.uploads import read_form
 from phaseline.orchestrator.authoring import drafting
@@ -51,7 +52,8 @@ async def check_definition(call: Call[Query]) -> web.Response:
 async def start_flow(call: Call[Query]) -> web.Response:
     is_form = call.request.content_type == "multipart/form-data"
     body, uploads = await read_form(call) if is_form else (await call.json(), [])
-    flow, is_new = await call.engine.flows.start(body, uploads, flow_view)
+    traceparent = read_traceparent(call.request.headers.get("traceparent"))
+    flow, is_new = await call.engine.flows.start(body, uploads, flow_view, traceparent)
     # Relative, so that it holds behind a proxy that adds a prefix.
     return reply(flow, 201 if is_new else 200, {"Location": f"flows/{quote(flow['flowId'], safe='')}"})
 

@@ -18,6 +18,7 @@ from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
 from phaseline.orchestrator.cli.service_settings import check_secret
 from phaseline.orchestrator.cli.settings import Settings
+from phaseline.orchestrator.cli.traces import export_traces
 from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.runtime.blob_store import open_blob_store
 
@@ -61,6 +62,7 @@ def _work(settings: Settings, source: Callable[[Worker], AbstractAsyncContextMan
     skills = {**equipment.skills, **({agent.id: agent} if equipment.kit.settings.models else {})}
     if not skills:
         raise WrongUsage("name the skills to run with --skills, or set a model to run agents")
+    export_traces("phaseline-executor")
     store = open_blob_store(settings.vfs) if settings.vfs else None
 
     async def work() -> None:

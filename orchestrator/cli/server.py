@@ -16,6 +16,7 @@ from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
 from phaseline.orchestrator.cli.project import check_together, definitions_in
 from phaseline.orchestrator.cli.settings import Settings
+from phaseline.orchestrator.cli.traces import export_traces
 from phaseline.orchestrator.client.sources import DefinitionFile
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
@@ -37,6 +38,7 @@ def serve_with(settings: Settings) -> None:
         logger.warning("there is no definition in %s", settings.definitions)
     check_together(files, settings.engine_limits)
     equipment = equipment_for(files, settings)
+    export_traces("phaseline")
     options = replace(equipment.options(settings, kafka), retention_ms=settings.retention)
     run_async(_serve(options, partial(_submit, files, equipment), settings, access, stdout))
 

@@ -9,6 +9,7 @@ from typing import Any
 from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
+from phaseline.bridge.tracing import current_traceparent
 from phaseline.bridge.values import Json
 from phaseline.executors.agent.kit import Kit
 from phaseline.executors.registry import BadSkills, Source, load
@@ -107,7 +108,8 @@ class EngineBackend:
 
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
         uploads = [(name, await self._store(name, content)) for name, content in files]
-        return (await (await self._current()).flows.start(body, uploads, lambda flow: flow.id))[0]
+        flows = (await self._current()).flows
+        return (await flows.start(body, uploads, lambda flow: flow.id, current_traceparent()))[0]
 
     async def flow(self, flow_id: str, wait_s: float | None) -> Json:
         return await (await self._current()).flows.get(flow_id, wait_s)

@@ -15,6 +15,7 @@ from yarl import URL
 
 from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
+from phaseline.bridge.tracing import current_traceparent
 from phaseline.bridge.values import Json, NotJson, checked
 from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend, given
 from phaseline.orchestrator.client.session import Session
@@ -78,8 +79,9 @@ class _HttpBackend:
         return await self._call("POST", ["drafts"], {}, _encode(body), timeout=_WITHOUT_LIMIT)
 
     async def start(self, body: Json, files: Sequence[tuple[str, bytes | Path]]) -> str:
+        headers = {"traceparent": traceparent} if (traceparent := current_traceparent()) else None
         if not files:
-            return str((await self._call("POST", ["flows"], {}, _encode(body)))["flowId"])
+            return str((await self._call("POST", ["flows"], {}, _encode(body), headers))["flowId"])
         with ExitStack() as opened:
             form = aiohttp.MultipartWriter("form-data")
             for name, value in body.items():
@@ -90,7 +92,7 @@ class _HttpBackend:
                 part.headers["Content-Disposition"] = (
                     f"form-data; name=\"file\"; filename*=UTF-8''{quote(name, safe='')}"
                 )
-            return str((await self._call("POST", ["flows"], {}, form))["flowId"])
+            return str((await self._call("POST", ["flows"], {}, form, headers))["flowId"])
 
     async def flow(self, flow_id: str, wait_s: float | None) -> Json:
         if wait_s == 0:

@@ -55,7 +55,11 @@ class Flows:
             raise Unavailable(f"{self._intake.limits.exceeded('max_active_flows', 'one more flow')}; try again")
 
     async def start(
-        self, body: object, uploads: Sequence[tuple[str, File]], view: Callable[[Flow], View]
+        self,
+        body: object,
+        uploads: Sequence[tuple[str, File]],
+        view: Callable[[Flow], View],
+        traceparent: str | None = None,
     ) -> tuple[View, bool]:
         """A view of the flow, and whether it was started now."""
         request = bodies.StartBody.parse(self._intake.body(body))
@@ -81,6 +85,7 @@ class Flows:
             as_inputs(files) if files else {},
             pins,
             pinned=request.version is not None,
+            traceparent=traceparent,
         )
         flow_id = request.flow_id or self.new_id()
         try:

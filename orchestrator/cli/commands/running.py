@@ -59,6 +59,7 @@ def run(
     from phaseline.orchestrator.cli.project import open_definition
     from phaseline.orchestrator.cli.screen import Screen
     from phaseline.orchestrator.cli.settings import DEFAULT_DATA_DIR, load_settings, warn_if_clustered
+    from phaseline.orchestrator.cli.traces import export_traces
 
     settings = load_settings(
         data_dir=data_dir, skills=skills, toolset_files=toolsets, services=services, public_url=public_url
@@ -68,6 +69,7 @@ def run(
     json_stream = reserve_stdout() if as_json else None
     screen = Screen()
     local = LocalRun(file, equipment_for([file], settings), settings, screen, yes, out)
+    export_traces("phaseline")
     flags: list[object] = [word for source in settings.skills for word in ("--skills", source)]
     flags += [word for place in toolsets or () for word in ("--toolsets", place)]
     flags += [word for service in services or () for word in ("--service", service)]

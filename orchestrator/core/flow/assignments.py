@@ -30,4 +30,5 @@ def assignment_of(flow: Flow, execution: Execution) -> Assignment:
         steps=dict(execution.steps),
         answers=dict(execution.answers),
         agent=brief_for(work, briefing, limited(flow)) if briefing and isinstance(work, Agent) else None,
+        traceparent=flow.traceparent,
     )

@@ -101,6 +101,7 @@ def direction(flow: Flow, key: str) -> tuple[str, commands.Direct]:
         flow.pins,
         _ancestry(flow),
         feedback=list(flow.feedback.get(execution.activity_id, ())),
+        traceparent=flow.traceparent,
     )
     return child.child_id, commands.Direct(child.order, birth)
 

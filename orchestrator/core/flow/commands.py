@@ -24,6 +24,7 @@ class Start(Command, frozen=True):
     pins: dict[str, Pin]
     pinned: bool = False
     """The caller chose the version, so a repeat must choose the same one."""
+    traceparent: str | None = None
 
 
 class Pause(Command, frozen=True):

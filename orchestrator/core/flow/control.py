@@ -20,6 +20,7 @@ def start(flow: Flow, command: commands.Start, now_ms: int) -> list[Event]:
             command.input,
             command.files,
             command.pins,
+            traceparent=command.traceparent,
         )
         return [planned, events.FlowStarted()]
     if flow.purged:

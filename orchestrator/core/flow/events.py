@@ -48,6 +48,8 @@ class FlowPlanned(Event, frozen=True, tag="flow_planned"):
     source: Source | None = None
     feedback: list[str] = []
     """For a child, that of its FLOW activity."""
+    traceparent: str | None = None
+    """The trace that it continues: that of whoever started it."""
 
 
 class VisitInherited(Event, frozen=True, tag="visit_inherited"):

@@ -56,6 +56,7 @@ class Flow(Struct, dict=True):
     pins: dict[str, Pin] = {}
     """The definitions of all its descendants, by id."""
     salt: str = ""
+    traceparent: str = ""
     input: dict[str, Json] = {}
     source: Source | None = None
     created_ms: int = 0

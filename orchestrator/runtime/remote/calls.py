@@ -120,6 +120,7 @@ def _callee_standing(caller: Standing, call: Call, attempt: int, steps: dict[str
         steps=dict(steps),
         answers={},
         agent=None,
+        traceparent=call.traceparent or caller.assignment.traceparent,
     )
     inherited = caller.inherited | caller.scratch.files | call.files
     return changed(caller, assignment=assignment, scratch=Scratch(), inherited=inherited)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from phaseline.bridge.tracing import new_traceparent
 from phaseline.orchestrator.core.flow import events
 from phaseline.orchestrator.core.flow.appliers import applies
 from phaseline.orchestrator.core.flow.parts import Visit
@@ -19,6 +20,7 @@ def _planned(flow: Flow, event: events.FlowPlanned) -> None:
     flow.definition_id, flow.version, flow.digest = event.definition_id, event.version, event.digest
     flow.salt, flow.input, flow.created_ms = event.salt, event.input, flow.updated_ms
     flow.pins, flow.ancestry, flow.source = event.pins, event.ancestry, event.source
+    flow.traceparent = event.traceparent or new_traceparent(flow.derive("trace"))
     if event.feedback:
         flow.comments = list(event.feedback)
         flow.feedback = {activity.id: list(event.feedback) for activity in flow.plans(event.digest).activities}

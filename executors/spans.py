@@ -1,0 +1,52 @@
+"""An attempt as a span. Import this only in a process that is tracing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from phaseline.bridge.outcomes import Ask, Assignment, Failure, Outcome, Success
+from phaseline.executors.attempt import Attempt
+
+_OUTCOMES = {Success: "success", Failure: "failure", Ask: "ask"}
+
+_tracer = trace.get_tracer("phaseline")
+_propagator = TraceContextTextMapPropagator()
+
+
+@contextmanager
+def attempt_span(attempt: Attempt) -> Iterator[Callable[[Outcome], None]]:
+    """Makes the span current, and gives what notes the attempt's outcome in it."""
+    at = attempt.assignment
+    with _tracer.start_as_current_span(
+        f"attempt {at.activity_id}",
+        _propagator.extract({"traceparent": at.traceparent or ""}),
+        attributes=_attributes(at),
+    ) as span:
+        try:
+            yield lambda outcome: None if attempt.host.cancelled else _note(span, outcome)
+        finally:
+            if attempt.host.cancelled:
+                span.set_attribute("phaseline.outcome", "interrupted")
+                span.set_status(trace.StatusCode.ERROR, "the attempt no longer counts")
+
+
+def _attributes(at: Assignment) -> dict[str, str | int]:
+    known: dict[str, str | int | None] = {
+        "phaseline.flow.id": at.flow_id,
+        "phaseline.phase.id": at.phase_id,
+        "phaseline.activity.id": at.activity_id,
+        "phaseline.skill.id": at.skill_id,
+        "phaseline.attempt": at.attempt,
+        "phaseline.item.index": at.index,
+    }
+    return {name: value for name, value in known.items() if value is not None}
+
+
+def _note(span: trace.Span, outcome: Outcome) -> None:
+    span.set_attribute("phaseline.outcome", _OUTCOMES[type(outcome)])
+    if isinstance(outcome, Failure):
+        span.set_status(trace.StatusCode.ERROR, outcome.message)
+        details = {"exception.message": outcome.message, "exception.stacktrace": outcome.traceback}
+        span.add_event("exception", {name: text for name, text in details.items() if text})
