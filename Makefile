@@ -40,7 +40,7 @@ release: .venv/.installed-dev
 	PHASELINE_RELEASE=1 $(BIN)/python -m build --no-isolation
 
 bench: .venv/.installed-bench
-	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare.py --chart docs/benchmarks.svg
 
 lock: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv

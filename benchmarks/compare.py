@@ -1,75 +1,77 @@
-"""Run workload w9 on Phaseline and on LangGraph in turn, and print a Markdown table of the medians."""
+"""Run workload w9 on Phaseline and its peers in turn, and print a Markdown table of the medians."""
 
 import argparse
-import json
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
+from chart import draw
+from contenders import CONTENDERS, LANGGRAPH, RESTATE, Contender
+
 LATENCY_FLOWS = 50
+SYNC_FLOWS = 20
+
+Figures = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    driver: str
-    variant: str
-    flows: int
-    """Enough for some seconds of work."""
-    has_broker: bool = False
-    """Then the cold start, disk and syncs would mostly be the broker's, and are left out."""
-
-    def run(self, flows: int, latency_flows: int, wrapper: tuple[str, ...] = ()) -> dict[str, float]:
-        command = [*wrapper, sys.executable, str(Path(__file__).with_name(self.driver)), "--variant", self.variant]
-        command += ["--flows", str(flows), "--latency-flows", str(latency_flows)]
-        return dict(json.loads(subprocess.check_output(command)))
-
-    def syncs(self, flows: int) -> int:
-        """The syncs of a run with so many flows, one at a time."""
-        with tempfile.NamedTemporaryFile("r") as counts:
-            self.run(0, flows, ("strace", "-f", "-c", "-e", "trace=fsync,fdatasync", "-o", counts.name))
-            return sum(int(line.split()[3]) for line in counts if line.rstrip().endswith("sync"))
+def chosen(names: list[str]) -> list[Contender]:
+    able = []
+    for each in CONTENDERS:
+        if each is LANGGRAPH or not names or any(name in each.name for name in names):
+            if obstacle := each.obstacle():
+                print(f"Leaving out {each.name}: {obstacle}", file=sys.stderr)
+            else:
+                able.append(each)
+    return able
 
 
-CONTENDERS = [
-    Contender("LangGraph, SQLite", "langgraph_w9.py", "default", 200),
-    Contender("Phaseline", "phaseline_w9.py", "default", 4000),
-    Contender("Phaseline, with files", "phaseline_w9.py", "files", 3000),
-    Contender("Phaseline, with an HTTP service", "phaseline_w9.py", "service", 1000),
-    Contender("Phaseline on Kafka", "phaseline_w9.py", "kafka", 2000, has_broker=True),
-    Contender("Phaseline on Kafka, with a worker", "phaseline_w9.py", "worker", 1000, has_broker=True),
-]
+def medians(contenders: list[Contender], rounds: int) -> dict[Contender, Figures]:
+    """Rounds interleave the contenders, so that a noisy minute hits them all."""
+    reports: dict[Contender, list[Figures]] = {each: [] for each in contenders}
+    for number in range(1, rounds + 1):
+        for each in contenders:
+            reports[each].append(report := each.run(each.flows, LATENCY_FLOWS))
+            print(f"Round {number}: {each.name}, {report['steps_per_s']:,} steps/s", file=sys.stderr)
+    wanted = ("steps_per_s", "p50_ms", "cold_start_s", "disk_bytes")
+    return {
+        each: {name: statistics.median(run[name] for run in runs) for name in wanted} for each, runs in reports.items()
+    }
+
+
+def costs(each: Contender, figures: Figures) -> list[str]:
+    if each.has_broker:
+        return ["-"] * 3
+    disk = (figures["disk_bytes"] - each.run(0, 0)["disk_bytes"]) / (each.flows + LATENCY_FLOWS)
+    syncs = f"{(each.syncs(SYNC_FLOWS) - each.syncs(0)) / SYNC_FLOWS:.0f}" if shutil.which("strace") else "-"
+    return [f"{figures['cold_start_s']:.2f} s", f"{disk / 1000:.1f} KB", syncs]
+
+
+def print_table(results: dict[Contender, Figures]) -> None:
+    print("| | steps/s | × LangGraph | × Restate | one flow, p50 | cold start | disk per flow | syncs per lone flow |")
+    print("|---|---|---|---|---|---|---|---|")
+    for each, figures in results.items():
+        speed = figures["steps_per_s"]
+        ratios = [
+            f"{speed / results[peer]['steps_per_s']:.2f}" if peer in results else "-" for peer in (LANGGRAPH, RESTATE)
+        ]
+        cells = [each.name, f"{speed:,.0f}", *ratios, f"{figures['p50_ms']:.1f} ms", *costs(each, figures)]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="besides LangGraph, only the rows whose name holds this")
+    parser.add_argument(
+        "--only", nargs="+", default=[], help="besides LangGraph, the rows whose name holds one of these"
+    )
+    parser.add_argument("--chart", type=Path, help="where to write the chart, such as chart.svg")
     options = parser.parse_args()
-    contenders = [CONTENDERS[0], *(each for each in CONTENDERS[1:] if options.only in each.name)]
-    # Rounds interleave the contenders, so that a noisy minute hits them all.
-    rounds = [{each: each.run(each.flows, LATENCY_FLOWS) for each in contenders} for _ in range(options.rounds)]
-
-    def median(contender: Contender, figure: str) -> float:
-        return statistics.median(reports[contender][figure] for reports in rounds)
-
-    def costs(each: Contender) -> str:
-        if each.has_broker:
-            return "- | - | -"
-        disk = (median(each, "disk_bytes") - each.run(0, 0)["disk_bytes"]) / (each.flows + LATENCY_FLOWS)
-        syncs = f"{(each.syncs(20) - each.syncs(0)) / 20:.1f}" if shutil.which("strace") else "needs strace"
-        return f"{median(each, 'cold_start_s'):.2f} s | {disk / 1000:.1f} KB | {syncs}"
-
-    print("| | steps/s | times LangGraph | one flow, p50 | cold start | disk per flow | syncs per lone flow |")
-    print("|---|---|---|---|---|---|---|")
-    for each in contenders:
-        speed = median(each, "steps_per_s")
-        ratio = speed / median(contenders[0], "steps_per_s")
-        print(f"| {each.name} | {speed:,.0f} | {ratio:.1f} | {median(each, 'p50_ms'):.1f} ms | {costs(each)} |")
+    measured = medians(chosen(options.only), options.rounds)
+    results = dict(sorted(measured.items(), key=lambda row: -row[1]["steps_per_s"]))
+    if options.chart:
+        draw(results, options.chart)
+    print_table(results)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """w9 on Phaseline: three phases of three steps, with default settings.
 
-Variant "files" also has each step write a 1 KB file and read that of the step before. In "service" the skills
-run in an HTTP service, in "kafka" the journal is on Kafka, and in "worker" the skills are on a Kafka worker too.
+default:  the engine and the skills in this process.
+files:    each step also writes a 1 KB file, and reads that of the step before.
+ws, http: this process is a client of `phaseline serve`, which reaches `phaseline executor` by that scheme.
+kafka:    as default, with the journal on Kafka.
+worker:   as kafka, with the skills on a Kafka worker.
 """
 
 import contextlib
@@ -11,12 +14,10 @@ from typing import Any, cast
 
 import w9
 
-from phaseline import Context, Orchestrator, skill
+import phaseline
+from phaseline import Context, skill
 
 STEPS = [f"step{number}" for number in range(w9.STEPS)]
-EXECUTOR_TYPES = {"service": "remote", "kafka": "local", "worker": "queue"}
-"""Of the variants that need other processes."""
-TARGET = "w9"
 
 
 def definition(skill_id: str, **config: Any) -> dict[str, Any]:
@@ -42,27 +43,35 @@ async def step_with_files(ctx: Context) -> w9.Payload:
     return payload
 
 
+def arrange(stack: contextlib.AsyncExitStack, directory: Path, variant: str) -> tuple[Any, dict[str, Any]]:
+    """An `Orchestrator` or a `Client`, and the definition to give it."""
+    if variant in ("default", "files"):
+        return phaseline.Orchestrator(directory, skills=[step, step_with_files]), definition(variant)
+    from phaseline_servers import Servers, routed  # Not at the top, where it would count as a cold start.
+
+    servers = stack.enter_context(Servers(__file__))
+    if variant in ("ws", "http"):
+        client = phaseline.Client(servers.server(directory, servers.service(variant)))
+        return client, definition("default", **routed("remote"))
+    node = phaseline.Orchestrator(directory, skills=[step], **servers.cluster(with_worker=variant == "worker"))
+    return node, definition("default", **routed("queue") if variant == "worker" else {})
+
+
 @contextlib.asynccontextmanager
 async def open_peer(directory: Path, variant: str) -> AsyncIterator[w9.RunFlow]:
     async with contextlib.AsyncExitStack() as stack:
-        connections, config = {}, {}
-        if variant in EXECUTOR_TYPES:
-            from phaseline_servers import start_servers  # Not at the top, where it would count as a cold start.
-
-            connections = start_servers(stack.enter_context(contextlib.ExitStack()), variant, TARGET)
-            if EXECUTOR_TYPES[variant] != "local":
-                config = {"agentConfig": {"executorType": EXECUTOR_TYPES[variant], "targetService": TARGET}}
-        engine = await stack.enter_async_context(Orchestrator(directory, skills=[step, step_with_files], **connections))
-        await engine.submit(definition("files" if variant == "files" else "default", **config))
+        session, w9_definition = arrange(stack, directory, variant)
+        await stack.enter_async_context(session)
+        await session.submit(w9_definition)
 
         async def run(payload: w9.Payload) -> w9.Payload:
-            flow = await engine.start("w9", {"payload": payload})
+            flow = await session.start("w9", {"payload": payload})
             return cast(w9.Payload, await flow.result())
 
-        if "kafka" in connections:
+        if variant in ("kafka", "worker"):
             await w9.warm_up(run)
         yield run
 
 
 if __name__ == "__main__":
-    w9.main("phaseline", open_peer, ["default", "files", *EXECUTOR_TYPES])
+    w9.main("phaseline", open_peer, ["default", "files", "ws", "http", "kafka", "worker"])

@@ -36,17 +36,40 @@ def kafka_command() -> list[str]:
 
 
 def minio_program() -> str:
-    if on_path := shutil.which("minio"):
+    return conda_program("minio", "minio-server")
+
+
+def conda_program(name: str, package: str) -> str:
+    if on_path := shutil.which(name):
         return on_path
     prefix = _fetched(
-        "minio",
-        "MinIO, unless `minio` is on PATH",
+        name,
+        f"{package}, unless `{name}` is on PATH",
         lambda folder: [
             *("micromamba", "create", "-q", "-y", "-p", str(folder)),
-            *("--override-channels", "-c", "conda-forge", "minio-server"),
+            *("--override-channels", "-c", "conda-forge", package),
         ],
     )
-    return str(prefix / "bin" / "minio")
+    return str(prefix / "bin" / name)
+
+
+def npm_program(name: str, package: str, version: str) -> str:
+    if on_path := shutil.which(name):
+        return on_path
+    prefix = _fetched(
+        f"{name}-{version}",
+        f"{package}, unless `{name}` is on PATH",
+        lambda folder: [
+            "npm",
+            "install",
+            "--silent",
+            "--ignore-scripts",
+            "--prefix",
+            str(folder),
+            f"{package}@{version}",
+        ],
+    )
+    return str(prefix / "node_modules" / package / "bin" / name)
 
 
 def _fetched(name: str, what: str, command_for: Callable[[Path], list[str]]) -> Path:
