@@ -33,6 +33,8 @@ class Couriers:
 
     def look_after(self, flow: Flow) -> bool:
         """Whether anything is due."""
+        if flow.purged:
+            return False
         for key in flow.orders_due:
             if (flow.id, key) not in self._under_way:
                 self._send(flow.id, key, partial(self._direct, *children.direction(flow, key)))
@@ -51,7 +53,7 @@ class Couriers:
         async def run() -> None:
             try:
                 await errand()
-            except Unavailable:
+            except (Unavailable, NotFound):  # After a purge, the next look finds nothing due.
                 await asyncio.sleep(_AGAIN_S)
             except Exception:
                 logger.exception(

@@ -6,7 +6,9 @@ import pytest
 
 from phaseline import Conflict, NotFound
 from phaseline.orchestrator.api.server import serving
-from support.rig import human, phase
+from phaseline.orchestrator.core.flow.commands import Told
+from support.rig import child, human, phase, task
+from support.waiting import until
 
 
 async def finished(rig, **input):
@@ -45,6 +47,29 @@ async def test_only_a_finished_flow_is_purged(rig):
     await flow.cancel()
     await flow.purge()
     assert [each async for each in rig.session.requests()] == []
+
+
+async def test_a_childs_news_that_a_purge_overtakes_is_dropped(rig, monkeypatch, caplog):
+    rig.echoes("a")
+    await rig.open()
+    ask, late = rig.engine.streams.ask, []
+
+    async def ask_late(flow_id, command, reply):
+        if isinstance(command, Told) and "completed" in command.gist:
+            await rig.latch("purged").wait()
+            late.append(ask(flow_id, command, reply))
+            return await late[0]
+        return await ask(flow_id, command, reply)
+
+    monkeypatch.setattr(rig.engine.streams, "ask", ask_late)
+    flow = await rig.start(activities=[child("sub", activities=[task("a")])])
+    await flow.result()
+    await flow.purge()
+    rig.latch("purged").set()
+    await until(lambda: late and late[0].done())
+    await until(lambda: rig.engine.streams.active_count == 0)
+    assert isinstance(late[0].exception(), NotFound)
+    assert "cannot be delivered" not in caplog.text
 
 
 async def test_purging_over_http(rig):
