@@ -1,7 +1,8 @@
 """CEL expressions and `{{ }}` templates. No other module touches the CEL library.
 
-- The library crashes on very long sources and has no cost limit, so length and the nesting of macros are
-  checked at submit. `evaluate` trusts that they were.
+- The library crashes on very long sources, so length and the nesting of macros are checked at submit.
+  `evaluate` trusts that they were.
+- It has no cost limit, so an expression that could be costly runs in the form that `metering` gives it.
 - It converts its whole context on each call, so only the names that an expression uses are looked up.
 - Its maps come back in random order, so results have their keys sorted.
 """
@@ -16,20 +17,19 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from phaseline.bridge.costs import TooCostly
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.values import Json, as_text
+from phaseline.orchestrator.core.metering import STRING, Metered, Run
 
 if TYPE_CHECKING:
     from cel.cel import Program
 
 MAX_MACRO_DEPTH = 3
+MAX_TEXT_CHARS = Limits().max_value_bytes
 
-_STRING = (
-    r"""(?<![A-Za-z0-9_])[bB]?[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"\n]*"|'[^'\n]*')"""
-    r"""|"{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-)
-_STRING_OR_COMMENT = re.compile(rf"{_STRING}|//[^\n]*", re.DOTALL)
-_STRING_OR_BRACE = re.compile(rf"{_STRING}|[{{}}]", re.DOTALL)
+_STRING_OR_COMMENT = re.compile(rf"{STRING}|//[^\n]*", re.DOTALL)
+_STRING_OR_BRACE = re.compile(rf"{STRING}|[{{}}]", re.DOTALL)
 _MACRO_OR_BRACKET = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(|[()]")
 _LETTER = r"(?:[\w-]|[^\x00-\x7f])"
 _WOULD_BE_NAME = re.compile(rf"(?<![\w.])(?:vars\.)?({_LETTER}+)((?:\.\w+)*)")
@@ -42,15 +42,16 @@ class ExpressionError(Exception):
 
 def evaluate(source: str, scope: Mapping[str, Json]) -> Json:
     """The value of an expression, as plain JSON."""
-    program, names = _compiled(source)
     context = {}
-    for name in names:
+    for name in names_in(source):
         try:
             context[name] = scope[name]
         except KeyError:
             continue  # A macro's own variable, a type's name, or a mistake that the library reports.
     try:
-        return _plain(program.execute(context))
+        return _plain(_execute(source, context))
+    except TooCostly as error:
+        raise _error(source, f"{error}; do this work in a skill") from None
     except BaseException as error:
         # A panic in the library is not an Exception, and must not take the engine down.
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
@@ -75,9 +76,14 @@ def render(template: str, scope: Mapping[str, Json]) -> Json:
 
 def render_text(template: str, scope: Mapping[str, Json]) -> str:
     """A template with its expressions filled in. Values other than strings are written as JSON."""
-    return "".join(
-        as_text(evaluate(piece, scope)) if index % 2 else piece for index, piece in enumerate(_split(template))
-    )
+    texts = []
+    chars = 0
+    for index, piece in enumerate(_split(template)):
+        texts.append(as_text(evaluate(piece, scope)) if index % 2 else piece)
+        chars += len(texts[-1])
+        if chars > MAX_TEXT_CHARS:
+            raise ExpressionError(f"the template `{_clipped(template)}` gives more than {MAX_TEXT_CHARS:,} characters")
+    return "".join(texts)
 
 
 def render_texts(templates: list[str] | str, scope: Mapping[str, Json], what: str) -> list[str]:
@@ -141,6 +147,26 @@ def _compiled(source: str) -> tuple["Program", list[str]]:
     except ValueError as error:
         raise _error(source, f"is not valid: {_syntax_cause(source, str(error))}") from None
     return program, program.variables()
+
+
+@lru_cache(maxsize=4096)
+def _metered(source: str) -> tuple["Program", Metered | None]:
+    metered = Metered(source)
+    return (_compiled(source)[0], None) if metered.is_cheap else (_compiled(metered.source)[0], metered)
+
+
+def _execute(source: str, context: dict[str, Json]) -> object:
+    program, metered = _metered(source)
+    if metered is None:
+        return program.execute(context)
+    from cel.cel import Context
+
+    run = Run(metered, context)
+    try:
+        return program.execute(Context(context, run.functions()))
+    finally:
+        if run.failure:
+            raise run.failure
 
 
 def _syntax_cause(source: str, message: str) -> str:
