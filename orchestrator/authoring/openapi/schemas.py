@@ -3,6 +3,7 @@
 import json
 import re
 
+from phaseline.bridge.costs import BadPattern, Meter, TooCostly
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.authoring.openapi.reading import Api, Unsupported, part, plain_name, unused
 
@@ -104,9 +105,9 @@ class Schemas:
             if "allOf" in made:
                 made["allOf"] = [_without_required(each, hidden) for each in made["allOf"]]
         try:
-            re.compile(part(made, "pattern", str))
-        except re.error:
-            self._notes.append(f"Python cannot read the pattern {made.pop('pattern')}, so only the server checks it")
+            Meter().compile(part(made, "pattern", str))
+        except (BadPattern, TooCostly):
+            self._notes.append(f"RE2 cannot read the pattern {made.pop('pattern')}, so only the server checks it")
 
     def _read_only(self, schema: dict[str, Json]) -> list[str]:
         """The properties that only responses have."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from pydantic.alias_generators import to_camel
 
+from phaseline.bridge.costs import Meter
 from phaseline.bridge.faults import Fault, did_you_mean, format_path
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.schemas import schema_flaws
@@ -30,6 +31,7 @@ class Findings:
         self.spellings: dict[Path, str] = {}
         """The keys that were written in another letter case, by the path of their usual spelling."""
         self._document = document
+        self._pattern_meter = Meter()
         # Each suggestion compares a name with all others, which thousands of faults would make quadratic.
         self._comparisons_left = 30_000
 
@@ -53,7 +55,7 @@ class Findings:
             self.add((*path, key), f'"{key}" has no effect {reason}')
 
     def schema(self, schema: Json, path: Path) -> Json:
-        for place, message in schema_flaws(schema) if schema is not None else ():
+        for place, message in schema_flaws(schema, self._pattern_meter) if schema is not None else ():
             self.add((*path, *place), message)
         return schema
 
