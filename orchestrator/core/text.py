@@ -7,7 +7,8 @@ the text is refused instead.
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from phaseline.bridge.values import Json, copied
 from phaseline.orchestrator.core.errors import TooLarge, Unreadable
 
 Path: TypeAlias = tuple[str | int, ...]
+Vet: TypeAlias = Callable[[Json], object]
 
 _CURLY_QUOTES = "“”„‘’"
 _STRAIGHTEN = 'found curly quotes, as a word processor makes them; use straight quotes (")'
@@ -49,8 +51,11 @@ class Document:
         return place.line if place else None
 
 
-def read_text(data: bytes, *, name: str | None = None, limits: Limits) -> Document:
-    """Parse a file's bytes. Raises `Unreadable` or `TooLarge`."""
+def read_text(data: bytes, *, name: str | None = None, limits: Limits, vet: Vet = lambda value: None) -> Document:
+    """Parse a file's bytes. Raises `Unreadable` or `TooLarge`.
+
+    `vet` is shown the value, or the part of it that is read so far, and may refuse it before the slow work is done.
+    """
     what = name or "the text"
     if len(data) > limits.max_definition_bytes:
         raise TooLarge(limits.exceeded("max_definition_bytes", f"{what}, of {len(data):,} bytes,"))
@@ -62,7 +67,7 @@ def read_text(data: bytes, *, name: str | None = None, limits: Limits) -> Docume
         raise Unreadable(f"{what} is not Unicode text", [fault]) from None
     is_json = not what.lower().endswith((".yaml", ".yml")) and text.lstrip().startswith(("{", "[", "/"))
     try:
-        return _read_json(text, limits) if is_json else _YamlReader(limits).read(text)
+        return _read_json(text, limits, vet) if is_json else _read_yaml(text, limits, vet)
     except _Misspelt as error:
         fault = Fault("", error.cause, error.line)
         raise Unreadable(f"{what} cannot be read as {'JSON' if is_json else 'YAML'}", [fault]) from None
@@ -88,7 +93,7 @@ _JSON_TOKEN = re.compile(
 )
 
 
-def _read_json(text: str, limits: Limits) -> Document:
+def _read_json(text: str, limits: Limits, vet: Vet) -> Document:
     import pyjson5
 
     try:
@@ -99,6 +104,7 @@ def _read_json(text: str, limits: Limits) -> Document:
         raise _json_slip(text, str(error.message)) from None
     except ValueError:
         value = None  # A \U escape past the end of Unicode, which the scan refuses with its line.
+    vet(value)
 
     # The text is now known to be well formed, so keys and values simply take turns.
     faults = []
@@ -110,7 +116,8 @@ def _read_json(text: str, limits: Limits) -> Document:
         if token in ("}", "]"):
             opened.pop()
         elif bracket == "{" and key is None:
-            key = next(iter(pyjson5.decode(f"{{{token}:0}}")))
+            is_plain = token[0] == '"' and "\\" not in token
+            key = token[1:-1] if is_plain else next(iter(pyjson5.decode(f"{{{token}:0}}")))
             if key in members:
                 faults.append(_repeated((*(part for _, _, part in opened[2:]), key), members[key], line))
             members[key] = _Place(line)
@@ -184,31 +191,43 @@ class _Node:
     height: int = 0
 
 
-class _YamlReader:
-    """Builds values from ruamel's events, so that limits apply before anything is expanded."""
+def _read_yaml(text: str, limits: Limits, vet: Vet) -> Document:
+    """libyaml is many times as fast as ruamel, which knows all of YAML 1.2 and explains mistakes better."""
+    import yaml
 
-    def __init__(self, limits: Limits) -> None:
+    # To libyaml, as in YAML 1.1, these characters end a line.
+    if yaml.__with_libyaml__ and not re.search("[\x85\u2028\u2029]", text):
+        with suppress(yaml.YAMLError, UnicodeError):
+            return _YamlReader(iter(yaml.CBaseLoader(text).get_event, None), limits, vet).read()
+
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.reader import ReaderError
+
+    try:
+        return _YamlReader(YAML(typ="safe", pure=True).parse(text), limits, vet).read()
+    except MarkedYAMLError as error:
+        raise _yaml_slip(error, text) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise _Misspelt(f"the control character U+{error.character:04X} is not allowed", line) from None
+    except (ValueError, OverflowError, AssertionError) as error:
+        raise _Misspelt(f"an escape or directive is not valid: {error}", 1) from None
+
+
+class _YamlReader:
+    """Builds values from a parser's events, so that limits apply before anything is expanded."""
+
+    def __init__(self, events: Iterator[Any], limits: Limits, vet: Vet) -> None:
+        self._events = events
         self._limits = limits
+        self._vet = vet
         self._anchors: dict[str, _Node] = {}
         self._faults: list[Fault] = []
-        self._events: Iterator[Any] = iter(())
 
-    def read(self, text: str) -> Document:
-        from ruamel.yaml import YAML
-        from ruamel.yaml.error import MarkedYAMLError
-        from ruamel.yaml.reader import ReaderError
-
-        parsed = YAML(typ="safe", pure=True).parse(text)
-        self._events = (event for event in parsed if not _kind(event).startswith(("Stream", "Document")))
-        try:
-            documents = [(self._node(event, ()), _line(event)) for event in self._events]
-        except MarkedYAMLError as error:
-            raise _yaml_slip(error, text) from None
-        except ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
-            raise _Misspelt(f"the control character U+{error.character:04X} is not allowed", line) from None
-        except (ValueError, OverflowError, AssertionError) as error:
-            raise _Misspelt(f"an escape or directive is not valid: {error}", 1) from None
+    def read(self) -> Document:
+        roots = (event for event in self._events if not _kind(event).startswith(("Stream", "Document")))
+        documents = [(self._node(event, ()), _line(event)) for event in roots]
         documents = [(node, line) for node, line in documents if node.value is not None]
         if not documents:
             raise _Misspelt(_EMPTY, 1)
@@ -249,6 +268,8 @@ class _YamlReader:
             node.value.append(item.value)
             node.size += item.size
             node.height = max(node.height, item.height + 1)
+            if len(path) == 1 and len(members) % 1000 == 1:
+                self._vet({path[0]: node.value})
         return node
 
     def _mapping(self, path: Path) -> _Node:
@@ -293,6 +314,8 @@ def _line(event: Any) -> int:
 
 
 def _yaml_text(event: Any) -> str:
+    if event.value.isascii():
+        return str(event.value)
     if not event.style and re.fullmatch(f"[{_CURLY_QUOTES}][^“”]*[{_CURLY_QUOTES}]", event.value):
         raise _Misspelt(_STRAIGHTEN, _line(event))
     try:  # Joins the escaped pairs that JSON writers make.
@@ -304,7 +327,7 @@ def _yaml_text(event: Any) -> str:
 def _yaml_scalar(event: Any) -> Json:
     """By YAML 1.2's core schema, in which `yes`, `no`, dates and `1_000` are strings."""
     text = _yaml_text(event)
-    if event.style or event.tag:
+    if event.style or event.tag or text[:1] not in "~nNtTfF+-.0123456789":
         return text
     if re.fullmatch("|~|null|Null|NULL", text):
         return None

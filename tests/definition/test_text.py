@@ -53,6 +53,14 @@ def test_yaml_is_version_1_2():
     assert read(text, "a.yaml").value == {"1": expected}
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("a: |\n  \n    x", "\nx"), ("a: b\u2028c", "b\u2028c"), ("a: [:b]", [":b"]), ("a: &x.y nothing", "nothing")],
+)
+def test_corners_that_only_one_of_the_parsers_knows(text, expected):
+    assert read(text).value == {"a": expected}
+
+
 def test_yaml_merges_and_aliases_give_separate_copies():
     document = read("a: &a {x: [1], y: 2}\nb: &b {x: 0, z: 3}\nc:\n  y: 9\n  <<: [*a, *b]\nd: {<<: *b}\n")
     assert document.value["c"] == {"x": [1], "y": 9, "z": 3}
@@ -91,7 +99,6 @@ def test_yaml_merges_and_aliases_give_separate_copies():
         ('[\n"\\U99999999"]', 2, "not an escape"),
         ("```yaml\na: 1\n```", 1, "Markdown fence"),
         ("a:\xa01\nb: 2", 2, "no-break space"),
-        ("a: |\n  \n    x", 3, "more indented"),
         ("a:\n\tb: 1", 2, "not tabs"),
         ("a: 1\nprompt: Note: this", 2, "in quotes"),
         ("a: 1\nwhen: !check.valid", 2, "leading !"),

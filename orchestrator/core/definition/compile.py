@@ -41,9 +41,10 @@ def compile_definition(
     """
     what = name or "the definition"
     if isinstance(source, bytes):
-        document = read_text(source, name=what, limits=limits)
+        document = read_text(source, name=what, limits=limits, vet=lambda value: _count_activities(value, limits))
     else:
         document = Document(_plain(source, limits), [])
+    _count_activities(document.value, limits)
     findings = Findings(document, limits)
     definition = read_part(Definition, document.value, (), findings)
     if not is_written(definition, "definition_id"):
@@ -57,6 +58,18 @@ def compile_definition(
     if definition.definition_id is None:
         written = {"definitionId": plan.id} | {key: written[key] for key in written if key.lower() != "definitionid"}
     return Compiled(written, plan, digest_of(plan))
+
+
+def _count_activities(written: Json, limits: Limits) -> None:
+    """Refuse too many before each is looked at. The exact count, with inline children, comes later."""
+    listed = sum(len(_list_at(phase, "activities")) for phase in _list_at(written, "phases"))
+    if (count := max(listed, len(_list_at(written, "activities")))) > limits.max_activities:
+        raise TooLarge(limits.exceeded("max_activities", f"a definition with {count:,} activities or more"))
+
+
+def _list_at(written: Json, key: str) -> list[Json]:
+    value = written.get(key) if isinstance(written, dict) else None
+    return value if isinstance(value, list) else []
 
 
 def _plain(source: Mapping[str, Any] | Definition, limits: Limits) -> Json:
