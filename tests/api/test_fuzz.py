@@ -30,3 +30,4 @@ async def test_no_request_gets_a_500(tmp_path):
         command += [f"--max-examples={EXAMPLES}", "--generation-deterministic", "--max-redirects=0"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr + server.log
+        print(done.stdout)  # With -s, how many requests it took.
