@@ -38,6 +38,7 @@ class _Patterns:
     def __init__(self, lines: list[str]) -> None:
         # pathspec takes `a/**` to cover `a` itself, which would keep `!a/b` from working as it does in git.
         lines = [re.sub(r"/\*\*(?=/?\s*$)", "/**/*", line) for line in lines]
-        self.files = GitIgnoreSpec.from_lines(lines)
+        # Left to choose, it takes RE2, which raises on a name that is not UTF-8.
+        self.files = GitIgnoreSpec.from_lines(lines, backend="simple")
         # For a folder the last match decides. GitIgnoreSpec would put `*` before a later `!*/`.
-        self.folders = PathSpec.from_lines(GitIgnoreSpecPattern, lines)
+        self.folders = PathSpec.from_lines(GitIgnoreSpecPattern, lines, backend="simple")
