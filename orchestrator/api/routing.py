@@ -61,7 +61,11 @@ class Call(Generic[Q]):
     async def json(self, absent: bytes = b"{}") -> Json:
         """The body as JSON, whatever its Content-Type."""
         # The limit itself applies to each value; the slack is for several values and for escapes.
-        return parse_json(await self.read("max_value_bytes", times=4) or absent, "the body")
+        body, limits = await self.read("max_value_bytes", times=4), self.engine.options.limits
+        # Escapes add no commas or brackets. Parsed, each of those can take 30 bytes.
+        if len(body) > limits.max_value_bytes and sum(map(body.count, b",[]{}")) > limits.max_value_bytes:
+            raise TooLarge(limits.exceeded("max_value_bytes", "the body"))
+        return parse_json(body or absent, "the body")
 
 
 def parse_json(data: bytes, what: str) -> Json:

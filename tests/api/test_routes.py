@@ -65,6 +65,7 @@ async def test_definitions_have_versions(api):
         ("/v1/flows", '{"definitionId": "\\ud800"}', 400, "not JSON"),
         ("/v1/flows", "[]", 422, "expected a JSON object"),
         ("/v1/flows", "[" * 100_000, 413, "max_json_depth"),
+        pytest.param("/v1/flows", b"[" + b"[]," * 6_000_000, 413, "max_value_bytes", id="millions of lists"),
         ("/v1/flows", '{"definitionId": "gatde"}', 404, "did you mean"),
         ("/v1/flows", '{"definitionId": "gated", "inputs": {}}', 422, "did you mean"),
         ("/v1/flows", '{"definitionId": "gated", "input": 1}', 422, "input"),
