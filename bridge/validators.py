@@ -72,7 +72,8 @@ def _metered(dialect: Any) -> Any:
         new = evolve(self, **changes)
         if type(new) is metered:
             return new
-        return _metered(type(new))(new.schema, registry=new._registry, _resolver=new._resolver)
+        other: Any = type(new)
+        return _metered(other)(new.schema, registry=new._registry, _resolver=new._resolver)
 
     metered.evolve = stay_metered
     metered.iter_errors = lambda self, value: _paid(iter_errors(self, value), self.schema, value)
