@@ -19,6 +19,7 @@ Flaw: TypeAlias = tuple[tuple[str | int, ...], str]
 
 MAX_FAULTS = 100
 MAX_SCHEMA_WEIGHT = 100_000
+TOO_LARGE = f"the schema is too large: it has more than {MAX_SCHEMA_WEIGHT:,} keys and values"
 _MAX_SUGGESTIONS = 5
 _ENDLESS = "the schema refers to itself without end"
 
@@ -58,7 +59,7 @@ def schema_flaws(schema: Json, meter: Meter | None = None) -> list[Flaw]:
     if dialect is Draft3Validator:
         return [(("$schema",), "draft 3 of JSON Schema is not supported; use draft 4 or later")]
     if weight(schema, MAX_SCHEMA_WEIGHT) > MAX_SCHEMA_WEIGHT:
-        return [((), f"the schema is too large: it has more than {MAX_SCHEMA_WEIGHT:,} keys and values")]
+        return [((), TOO_LARGE)]
     flaws = list(_form_flaws(schema, dialect))
     if not flaws:
         try:

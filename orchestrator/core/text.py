@@ -8,8 +8,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias
 
 from phaseline.bridge.faults import Fault, format_path
@@ -39,11 +39,11 @@ class Document:
     value: Json
     faults: list[Fault]
     """Repeated keys. `value` holds the last of each."""
-    _root: _Place | None = field(default=None, repr=False)
+    _root: Callable[[], _Place | None] = field(default=lambda: None, repr=False)
 
     def line_of(self, path: Path) -> int | None:
         """The line of what is at `path`, or of the nearest thing around it. None if there was no text."""
-        place = self._root
+        place = self._root()
         for part in path:
             if place is None or not place.members or part not in place.members:
                 break
@@ -105,8 +105,30 @@ def _read_json(text: str, limits: Limits, vet: Vet) -> Document:
     except ValueError:
         value = None  # A \U escape past the end of Unicode, which the scan refuses with its line.
     vet(value)
+    if _is_strict_json(text):
+        return Document(value, [], cache(lambda: _scan_json(text)[1]))
+    faults, root = _scan_json(text)
+    return Document(value, faults, lambda: root)
 
-    # The text is now known to be well formed, so keys and values simply take turns.
+
+def _is_strict_json(text: str) -> bool:
+    """Whether the slow scan would find no fault, and so can wait until a line is asked for."""
+
+    def refuse_repeats(pairs: list[tuple[str, Json]]) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError
+
+    try:
+        json.loads(text, object_pairs_hook=refuse_repeats, parse_constant=int)  # `int` refuses NaN and Infinity.
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _scan_json(text: str) -> tuple[list[Fault], _Place]:
+    """The repeated keys and the lines of a text that is well formed, so that keys and values simply take turns."""
+    import pyjson5
+
     faults = []
     top: dict[str | int, _Place] = {}
     opened: list[tuple[str, dict[str | int, _Place], str | int]] = [("[", top, 0)]
@@ -132,7 +154,7 @@ def _read_json(text: str, limits: Limits, vet: Vet) -> Document:
                 members[key].members = inner
                 opened.append((token, inner, key))
             key = None
-    return Document(value, faults, top[0])
+    return faults, top[0]
 
 
 def _json_tokens(text: str) -> Iterator[tuple[str, int]]:
@@ -197,8 +219,11 @@ def _read_yaml(text: str, limits: Limits, vet: Vet) -> Document:
 
     # To libyaml, as in YAML 1.1, these characters end a line.
     if yaml.__with_libyaml__ and not re.search("[\x85\u2028\u2029]", text):
-        with suppress(yaml.YAMLError, UnicodeError):
+        try:
             return _YamlReader(iter(yaml.CBaseLoader(text).get_event, None), limits, vet).read()
+        except (yaml.YAMLError, UnicodeError) as error:
+            if "nesting depth" in str(error):  # It looks ahead, so it may meet its own limit before ours.
+                raise _too_deep(limits) from None
 
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
@@ -234,7 +259,7 @@ class _YamlReader:
         if len(documents) > 1:
             raise _Misspelt("a second document starts here; a file holds one", documents[1][1])
         root, line = documents[0]
-        return Document(copied(root.value), self._faults, _Place(line, root.members))
+        return Document(copied(root.value), self._faults, lambda: _Place(line, root.members))
 
     def _node(self, event: Any, path: Path) -> _Node:
         kind = _kind(event)

@@ -188,6 +188,11 @@ def test_refused_at_submit(schema, place, cause):
     assert cause in message
 
 
+def test_a_schema_that_is_too_large_stops_the_check():
+    with pytest.raises(TooLarge, match="inputSchema: the schema is too large"):
+        compile_definition({"activities": [{"activityId": "a"}], "inputSchema": {"enum": [0] * 100_000}})
+
+
 def test_the_schemas_of_a_definition_share_one_allowance_for_patterns():
     forms = [{"humanMode": "FORM", "schema": {"pattern": rf"\pL{{20}}{number}"}} for number in range(50)]
     activities = [{"activityId": f"a{number}", "type": "HUMAN", "config": form} for number, form in enumerate(forms)]

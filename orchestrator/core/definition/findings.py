@@ -12,10 +12,10 @@ from pydantic.alias_generators import to_camel
 from phaseline.bridge.costs import Meter
 from phaseline.bridge.faults import Fault, did_you_mean, format_path
 from phaseline.bridge.limits import Limits
-from phaseline.bridge.schemas import schema_flaws
+from phaseline.bridge.schemas import TOO_LARGE, schema_flaws
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.definition.models import Part
-from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.errors import Invalid, TooLarge
 from phaseline.orchestrator.core.expressions import ExpressionError
 from phaseline.orchestrator.core.text import Document, Path
 
@@ -56,6 +56,8 @@ class Findings:
 
     def schema(self, schema: Json, path: Path) -> Json:
         for place, message in schema_flaws(schema, self._pattern_meter) if schema is not None else ():
+            if message == TOO_LARGE:
+                raise TooLarge(f"{format_path(path)}: {message}")
             self.add((*path, *place), message)
         return schema
 
