@@ -42,6 +42,8 @@ def _amount_ms(value: Json) -> int | None:
         return int(value)
     if not isinstance(value, str):
         return None
+    if re.fullmatch(_DIGITS, value):
+        return int(value)
     text = value.strip().lower()
     sign = -1 if text.startswith("-") else 1
     for form in (_DIGITS, _SHORT, _ISO):

@@ -6,6 +6,7 @@ may hold more than it knows, so that either side can be upgraded first.
 
 import dataclasses
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
@@ -111,8 +112,13 @@ class AttemptMessage(Lenient):
         )
 
     def known_limits(self) -> Limits:
-        names = {field.name for field in dataclasses.fields(Limits)}
-        return Limits(**{name: value for name, value in self.limits.items() if name in names})
+        return _known_limits(*self.limits.items())
+
+
+@lru_cache(16)
+def _known_limits(*given: tuple[str, int]) -> Limits:
+    names = {field.name for field in dataclasses.fields(Limits)}
+    return Limits(**{name: value for name, value in given if name in names})
 
 
 class TaskMessage(AttemptMessage):
@@ -231,6 +237,7 @@ class CallMessage(Message):
 
 _OUTCOMES = ("result", "error", "ask")
 _KINDS = (*_OUTCOMES, "heartbeat", "accepted", "busy", "progress", "say", "step", "want", "call")
+_NOT_OUTCOMES = frozenset(_KINDS) - frozenset(_OUTCOMES)
 
 
 class Report(Message):
@@ -260,14 +267,16 @@ class Report(Message):
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
         # Many languages write every field, so a null counts only as a result, and only where nothing else is said.
-        said = [kind for kind in _KINDS if kind in self.model_fields_set and getattr(self, kind) is not None]
-        if len(said) != 1 and (said or "result" not in self.model_fields_set):
+        given = self.model_fields_set
+        said = [kind for kind in _KINDS if kind in given and getattr(self, kind) is not None]
+        if len(said) != 1 and (said or "result" not in given):
             raise ValueError(f"expected one of {', '.join(_KINDS)}, but found {' and '.join(said) or 'none'}")
         return self
 
     @property
     def is_outcome(self) -> bool:
-        return all(getattr(self, kind) is None for kind in self.model_fields_set.intersection(_KINDS[len(_OUTCOMES) :]))
+        others = _NOT_OUTCOMES & self.model_fields_set
+        return not others or all(getattr(self, kind) is None for kind in others)
 
     def outcome(self) -> Outcome:
         if self.error:

@@ -14,7 +14,7 @@ Topic: TypeAlias = Literal["toolSets", "budget"]
 """What an agent may ask of its flow while it runs."""
 
 
-class _Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
+class _Record(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     pass
 
 

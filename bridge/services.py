@@ -118,4 +118,6 @@ class Service:
     def _able(self, skill_id: str) -> list[Endpoint]:
         """During a rolling deploy only some may have the skill yet. If none has, any may say so."""
         healthy = [endpoint for endpoint in self.endpoints if endpoint.healthy]
+        if len(healthy) < 2:
+            return healthy
         return [each for each in healthy if each.health is None or skill_id in each.health.skills] or healthy

@@ -54,7 +54,7 @@ class SocketTransport(HttpTransport):
 
     async def cancel(self, token: str) -> None:
         # A service owes no answer to what is cancelled, and a late outcome reaches the receiver without one.
-        if (answer := self._answers.get(token)) and not answer.done():
+        if answer := self._awaited(token):
             answer.set_result(Accepted())
         if self._opening and self._opening.done() and not self._opening.cancelled():
             await _write(self._opening.result(), {"cancel": token})
@@ -97,21 +97,24 @@ class SocketTransport(HttpTransport):
 
     def _take(self, socket: Socket, data: str | bytes) -> None:
         """Raises `BadMessage` only if no attempt can be blamed, which ends the socket."""
-        addressed = Addressed.parse(data)
-        answer = self._answers.get(addressed.token)
-        answer = None if answer is None or answer.done() else answer
         try:
             report = Report.parse(data)
         except BadMessage as error:
-            if answer:
+            addressed = Addressed.parse(data)
+            if answer := self._awaited(addressed.token):
                 answer.set_exception(Broken(f"its message is not valid: {error}", unreachable=False))
             self._tasks.spawn(_write(socket, {"ack": {"id": addressed.id, "status": 422, "detail": str(error)}}))
             return
-        if report.busy or report.accepted:
-            if answer:
-                answer.set_result(Busy() if report.busy else Accepted())
-        else:
-            self._tasks.spawn(self._pass_on(socket, addressed.token, report))
+        if report.token is None:
+            raise BadMessage("token: Field required")
+        if not (report.busy or report.accepted):
+            self._tasks.spawn(self._pass_on(socket, report.token, report))
+        elif answer := self._awaited(report.token):
+            answer.set_result(Busy() if report.busy else Accepted())
+
+    def _awaited(self, token: str) -> asyncio.Future[Answer] | None:
+        answer = self._answers.get(token)
+        return None if answer is None or answer.done() else answer
 
     async def _pass_on(self, socket: Socket, token: str, report: Report) -> None:
         ack = await self._receiver(token, report)

@@ -1,7 +1,7 @@
 """Background tasks that end with their owner. Unlike in a TaskGroup, one that fails stops no other."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -16,6 +16,18 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return task
+
+    def spawn_later(self, delay_s: float, work: Callable[[], Coroutine[Any, Any, object]]) -> Callable[[], None]:
+        """Gives what cancels it, which the caller must call. Cheaper than a task that sleeps, if it seldom wakes."""
+        begun: list[asyncio.Task[object]] = []
+        timer = asyncio.get_running_loop().call_later(delay_s, lambda: begun.append(self.spawn(work())))
+
+        def cancel() -> None:
+            timer.cancel()
+            for task in begun:
+                task.cancel()
+
+        return cancel
 
     async def aclose(self) -> None:
         while self._running:

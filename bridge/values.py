@@ -17,6 +17,8 @@ from phaseline.bridge.limits import Limits
 
 Json: TypeAlias = Any
 
+_LEAVES = frozenset({str, int, bool, type(None)})
+
 
 class NotJson(ValueError):
     """A value has no JSON form."""
@@ -39,13 +41,17 @@ def checked(value: object, what: str, limits: Limits) -> Json:
 
 
 def _plain(value: object, depth_left: int, where: str, limits: Limits) -> Json:
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _LEAVES:
         return value
-    if isinstance(value, dict | list | tuple | Mapping):
+    if isinstance(value, (dict, list, tuple, Mapping)):
         if depth_left == 0:
             raise PastLimit(limits.exceeded("max_json_depth", f"the nesting at {where[:80]}"))
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
+            if _LEAVES.issuperset(map(type, value)):
+                return list(value)
             return [_plain(item, depth_left - 1, f"{where}[{index}]", limits) for index, item in enumerate(value)]
+        if _LEAVES.issuperset(map(type, value.values())):
+            return dict(value.items())
         return {key: _plain(item, depth_left - 1, f"{where}.{key}", limits) for key, item in value.items()}
     if isinstance(value, float):
         if not math.isfinite(value):

@@ -78,15 +78,20 @@ class Attempt:
         self.degraded = False
         self.reads_elsewhere: list[Reads] = []
         """Those of replayed steps and of callees."""
+        self._has_workspace = self._has_variables = False
 
     @cached_property
     def workspace(self) -> Workspace:
         host = self.host
-        return Workspace(host.snapshot(), host.blobs, self.assignment.home, host.limits.max_file_bytes)
+        workspace = Workspace(host.snapshot(), host.blobs, self.assignment.home, host.limits.max_file_bytes)
+        self._has_workspace = True
+        return workspace
 
     @cached_property
     def variables(self) -> Variables:
-        return Variables(self.host.variables())
+        variables = Variables(self.host.variables())
+        self._has_variables = True
+        return variables
 
     @cached_property
     def uses(self) -> Counter[tuple[str, str]]:
@@ -94,15 +99,15 @@ class Attempt:
         return Counter()
 
     def changes(self) -> Changes:
-        return self.workspace.changes() if "workspace" in vars(self) else {}
+        return self.workspace.changes() if self._has_workspace else {}
 
     def reads(self) -> Reads | None:
         parts = list(self.reads_elsewhere)
-        if "workspace" in vars(self):
+        if self._has_workspace:
             parts.append(Reads(dict(self.workspace.files_read), dict(self.workspace.folders_listed)))
-        if "variables" in vars(self):
+        if self._has_variables:
             parts.append(Reads(vars=list(self.variables.names_read), all_vars=self.variables.was_listed))
-        return merged_reads(*parts) if parts else None
+        return merged_reads(*parts) if len(parts) > 1 else parts[0] if parts else None
 
     def take_on(self, done: Step | Success) -> Json:
         """Make work that was done elsewhere part of this attempt, and give its result."""

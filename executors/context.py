@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from msgspec import UNSET
+
 from phaseline.bridge.outcomes import Ask, Step
 from phaseline.bridge.values import checked, copied, digest_of
 from phaseline.executors.attempt import Attempt
@@ -29,6 +31,7 @@ class Context:
         self._scope = scope  # Keeps the steps, questions and keys of an agent's tool calls apart.
         self._assignment = attempt.assignment
         self._host = attempt.host
+        self._input: Any = UNSET
 
     @property
     def flow_id(self) -> str:
@@ -57,9 +60,11 @@ class Context:
         key = self._assignment.idempotency_key
         return digest_of([key, self._scope])[-32:] if self._scope else key
 
-    @cached_property
+    @property
     def input(self) -> Any:
-        return copied(self._assignment.input)
+        if self._input is UNSET:  # Nearly every skill reads it, and `cached_property` takes a lock in Python 3.11.
+            self._input = copied(self._assignment.input)
+        return self._input
 
     @cached_property
     def params(self) -> dict[str, Any]:

@@ -65,8 +65,10 @@ class SkillLoop:
     def start(self, job: Job) -> Callable[[], None]:
         """Run `job` as a task, and return what cancels it."""
         with self._lock:
+            was_idle = not self._waiting  # Else the thread comes for the next job by itself.
             self._waiting[job] = None
-        self._wake()
+        if was_idle:
+            self._wake()
         return lambda: self._cancel(job)
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ def whole_folder(read: str) -> str | None:
     return read[:-1] if read.endswith("/") and read != "/" else None
 
 
-class File(Struct, frozen=True, omit_defaults=True, rename="camel"):
+class File(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     digest: str
     size: int
     data: bytes | None = None
@@ -111,8 +111,13 @@ class Tree(ABC):
 
     def obstacle(self, path: str) -> str | None:
         """The file above `path`, or a file under it, that keeps it from being a file."""
-        above = (folder for folder, _ in paths.lineage(path) if self.get(folder))
-        return next(above, None) or next((under for under, _ in self.walk(path)), None)
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            if self.get(folder):
+                return folder
+        for under, _ in self.walk(path):
+            return under
+        return None
 
     def observe(self, path: str) -> str | None:
         """What a reader learns of a path: its file's fingerprint, that it is a folder, or that nothing is there.
@@ -140,7 +145,9 @@ class Snapshot(Tree):
         self._previous_seq = previous_seq
 
     def get(self, path: str) -> File | None:
-        return self._manifest.versions.get(*self._locate(path)) or None
+        if path.startswith(paths.PREVIOUS):
+            return self._manifest.versions.get(*self._locate(path)) or None
+        return self._manifest.versions.get(path, self._seq) or None
 
     def names(self, folder: str) -> list[str]:
         return self._manifest.folders.of(self._locate(folder)[0])

@@ -10,6 +10,7 @@ _MAX_NAME_BYTES = 255
 _MAX_DEPTH = 128
 # A backslash separates folders on Windows, where it would let a name escape an exported tree.
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_ALREADY_NORMAL = re.compile(r"(/\w[\w.-]*)+", re.ASCII)
 
 
 class BadPath(ValueError):
@@ -18,6 +19,8 @@ class BadPath(ValueError):
 
 def resolve(path: str, home: str = "/") -> str:
     """The absolute, normal form of `path`, which is taken from `home` if it is relative."""
+    if len(path) <= _MAX_NAME_BYTES and _ALREADY_NORMAL.fullmatch(path):
+        return path
     if found := _FORBIDDEN.search(path):
         raise BadPath(f"the path {path!r} holds {found.group()!r}, which a path may not")
     names: list[str] = []
@@ -41,7 +44,8 @@ def is_within(path: str, folder: str) -> bool:
 
 def read_only_folder(path: str) -> str | None:
     """The read-only folder that a path is in, if any."""
-    return next((folder for folder in (INPUTS, PREVIOUS) if is_within(path, folder)), None)
+    top = "/" + path[1:].partition("/")[0]
+    return top if top in (INPUTS, PREVIOUS) else None
 
 
 def join(folder: str, name: str) -> str:

@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 _SEQ = attrgetter("seq")
 
 
-class Version(Struct, Generic[Value], frozen=True):
+class Version(Struct, Generic[Value], frozen=True, gc=False):
     seq: int
     value: Value | UnsetType = UNSET
     """Unset when the key was removed."""
@@ -27,7 +27,8 @@ class Versions(Struct, Generic[Value]):
     """Each change's position and key, oldest first."""
 
     def get(self, key: str, seq: int) -> Value | UnsetType:
-        versions = self.by_key.get(key, ())
+        if (versions := self.by_key.get(key)) is None:
+            return UNSET
         count = bisect_right(versions, seq, key=_SEQ)
         return versions[count - 1].value if count else UNSET
 

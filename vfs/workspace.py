@@ -4,6 +4,7 @@ Whatever it learns from the snapshot is recorded, so that the engine can later t
 """
 
 import errno
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -83,8 +84,11 @@ class Workspace:
         )
 
     def write(self, path: str, data: bytes) -> None:
-        with self.create(path) as writer:
-            writer.write(data)
+        if self.fits_inline(len(data)) and len(data) <= self.max_file_bytes:
+            self.stage(path, File("sha256:" + hashlib.sha256(data).hexdigest(), len(data), data))
+        else:
+            with self.create(path) as writer:
+                writer.write(data)
 
     def fits_inline(self, size: int) -> bool:
         """Whether a file of this size is written without touching the blob store."""
@@ -173,9 +177,9 @@ class Workspace:
 
     def _check_writable(self, path: str) -> None:
         _check_not_read_only(path)
-        if self._tree.is_folder(path):
+        if path == "/" or ((obstacle := self._tree.obstacle(path)) and paths.is_within(obstacle, path)):
             raise _os_error(errno.EISDIR, path)
-        if obstacle := self._tree.obstacle(path):
+        if obstacle:
             raise NotADirectoryError(errno.ENOTDIR, f"{obstacle} is a file, not a folder", path)
 
 

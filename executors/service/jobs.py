@@ -112,6 +112,9 @@ class Job:
 
     async def last_word(self) -> dict[str, Json]:
         """The message with its outcome, once everything that must come before that has been sent."""
+        assert self.outcome
+        if not (self._emptying or (isinstance(self.outcome, Success) and self.outcome.files)):
+            return outcome_body(self.outcome)
         # Shielded, so that an upload goes on when its caller stops waiting and accepts the attempt instead.
         self._concluding = self._concluding or self._tasks.spawn(self._conclude())
         return await asyncio.shield(self._concluding)
@@ -142,9 +145,9 @@ class Job:
                 trouble,
             )
 
-    async def beat(self, first_after_s: float) -> None:
+    async def beat(self) -> None:
         """Send heartbeats until the attempt no longer counts."""
-        every_s, wait_s, status = self.attempt.heartbeat_ms / 1000, first_after_s, 200
+        every_s, wait_s, status = self.attempt.heartbeat_ms / 1000, 0.0, 200
         with contextlib.suppress(Away):
             while status == 200:
                 await asyncio.sleep(wait_s)

@@ -144,7 +144,8 @@ class _Taker:
             if not await self._claim(job):
                 job.cancel()
         taken.set_result(None)
-        return worker.attend(job, task.heartbeat_ms / 1000)
+        worker.attend(job, task.heartbeat_ms / 1000)
+        return None
 
     async def _claim(self, job: Job) -> bool:
         """The first claim that is committed wins."""

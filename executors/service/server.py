@@ -145,8 +145,9 @@ class _Service:
         elif attempt and not worker.has(attempt.token):
             job = worker.prepare(attempt, channel)
             worker.start(job)
-            worker.attend(job, min(2 * _QUICK_S, attempt.heartbeat_ms / 1000))
-            worker.tasks.spawn(_accept_unless_quick(job, channel))
+            attending = worker.attend(job, min(2 * _QUICK_S, attempt.heartbeat_ms / 1000))
+            call_off = worker.tasks.spawn_later(_QUICK_S, lambda: _accept_unless_stopped(job, channel))
+            attending.add_done_callback(lambda _: call_off())
 
 
 class _SocketChannel:
@@ -174,11 +175,8 @@ async def _quick_outcome(job: Job) -> dict[str, Json] | None:
     return None
 
 
-async def _accept_unless_quick(job: Job, channel: _SocketChannel) -> None:
-    try:
-        async with asyncio.timeout(_QUICK_S):
-            await job.stopped.wait()
-    except TimeoutError:
+async def _accept_unless_stopped(job: Job, channel: _SocketChannel) -> None:
+    if not job.stopped.is_set():
         with contextlib.suppress(ConnectionError):
             await channel.send({"token": job.attempt.token, "accepted": True})
 

@@ -83,9 +83,9 @@ class Worker:
     def has(self, token: str) -> bool:
         return token in self._jobs
 
-    def attend(self, job: Job, first_beat_after_s: float) -> None:
+    def attend(self, job: Job, first_beat_after_s: float) -> asyncio.Task[None]:
         """Keep a job alive, and send its outcome by its line."""
-        self.tasks.spawn(self._attend(job, first_beat_after_s))
+        return self.tasks.spawn(self._attend(job, first_beat_after_s))
 
     def forget(self, job: Job) -> None:
         self._jobs.pop(job.attempt.token, None)
@@ -135,13 +135,13 @@ class Worker:
             self.tasks.spawn(job.deliver())  # It is late, and only for the history.
 
     async def _attend(self, job: Job, first_beat_after_s: float) -> None:
-        beating = self.tasks.spawn(job.beat(first_beat_after_s))
+        stop_beating = self.tasks.spawn_later(first_beat_after_s, job.beat)
         try:
             await job.stopped.wait()
             if job.outcome:
                 await job.deliver()
         finally:
-            beating.cancel()
+            stop_beating()
             self.forget(job)
 
 

@@ -1,5 +1,6 @@
 """What a command does as a process: its streams, its signals, its event loop, its log and its exit."""
 
+import gc
 import io
 import os
 import signal
@@ -17,6 +18,7 @@ from phaseline.orchestrator.core.errors import PhaselineError
 Result = TypeVar("Result")
 
 _EXIT_GRACE_S = 3
+_COLLECT_EVERY_OBJECTS = 20_000
 
 
 @contextmanager
@@ -70,6 +72,12 @@ def run_async(main: Coroutine[Any, Any, Result]) -> Result:
     else:
         from uvloop import run
     return run(main)
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that serves, once its modules are loaded: they stay for ever, and most else is freed at once."""
+    gc.freeze()
+    gc.set_threshold(_COLLECT_EVERY_OBJECTS)
 
 
 def reserve_stdout() -> TextIO:

@@ -24,6 +24,9 @@ class Backend(Protocol):
 
     async def flow(self, flow_id: str, wait_s: float | None) -> Json: ...
 
+    async def outcome(self, flow_id: str) -> Json:
+        """A copy of at least the flow's `status`, `seq`, `output` and `error`, once it is not running."""
+
     async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json: ...
 
     async def act(self, flow_id: str, action: str, body: Json) -> Json: ...

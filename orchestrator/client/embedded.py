@@ -10,13 +10,14 @@ from phaseline.bridge.config import ServiceConfig
 from phaseline.bridge.kafka.config import KafkaConfig
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.tracing import current_traceparent
-from phaseline.bridge.values import Json
+from phaseline.bridge.values import Json, copied
 from phaseline.executors.agent.kit import Kit
 from phaseline.executors.registry import BadSkills, Source, load
 from phaseline.orchestrator.client.backend import PAGE_ITEMS, Backend
 from phaseline.orchestrator.client.session import Session, StrPath
 from phaseline.orchestrator.core.bodies import DiffQuery, FlowsQuery
 from phaseline.orchestrator.core.errors import Invalid
+from phaseline.orchestrator.core.flow.views import outcome_view
 from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
 from phaseline.vfs.blobs import CHUNK_BYTES
 from phaseline.vfs.manifest import File
@@ -113,6 +114,9 @@ class EngineBackend:
 
     async def flow(self, flow_id: str, wait_s: float | None) -> Json:
         return await (await self._current()).flows.get(flow_id, wait_s)
+
+    async def outcome(self, flow_id: str) -> Json:
+        return copied(await (await self._current()).flows.get(flow_id, None, outcome_view))
 
     async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
         query = {"status": status, "definitionId": definition_id, "cursor": cursor, "limit": PAGE_ITEMS}

@@ -54,17 +54,17 @@ class Flow:
 
     async def result(self) -> Any:
         """The output, once the flow has completed, however long it is paused on the way. Raises `FlowFailed`."""
-        while (state := await self.wait()).status == "paused":
-            async for _ in self._backend.events(self.id, state.seq):
+        while (outcome := await self._backend.outcome(self.id))["status"] == "paused":
+            async for _ in self._backend.events(self.id, outcome["seq"]):
                 pass
-        if state.status == "completed":
-            return state.output
-        if state.error is None:
+        if outcome["status"] == "completed":
+            return outcome["output"]
+        if (error := outcome["error"]) is None:
             raise FlowFailed(f"flow {self.id} was cancelled")
-        place = f' at "{state.error.activity_id}"' if state.error.activity_id else ""
-        failure = FlowFailed(f"flow {self.id} failed{place}: {state.error.message}")
-        if state.error.traceback:
-            failure.add_note(state.error.traceback)
+        place = f' at "{error["activityId"]}"' if error["activityId"] else ""
+        failure = FlowFailed(f"flow {self.id} failed{place}: {error['message']}")
+        if error["traceback"]:
+            failure.add_note(error["traceback"])
         raise failure
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:

@@ -107,6 +107,9 @@ class _HttpBackend:
             if view["status"] != "running" or now() >= deadline:
                 return view
 
+    async def outcome(self, flow_id: str) -> Json:
+        return await self.flow(flow_id, None)
+
     async def flows(self, status: str | None, definition_id: str | None, cursor: str | None) -> Json:
         return await self._page(["flows"], cursor, status=status, definitionId=definition_id)
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 
-class Record(Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """Anything that is stored in the journal."""
+class Record(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
+    """Anything that is stored in the journal. JSON has no cycles, so the garbage collector need not look at it."""
 
 
 class Summary(Record, frozen=True):

@@ -22,7 +22,7 @@ class Body(Record, frozen=True):
     """Whose command led to each event, by its index. Only those of authenticated callers are here."""
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct, frozen=True, gc=False):
     stream_id: str
     commit_id: str
     prev: str | None

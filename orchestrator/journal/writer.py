@@ -33,6 +33,7 @@ _APPEND = """
         (SELECT commit_id IS ?10 AND last_seq < ?2 FROM commits WHERE stream = key ORDER BY last_seq DESC LIMIT 1),
         ?10 IS NULL)
 """
+_NOTABLE = {FlowPlanned, RequestOpened, ApprovalGiven, RequestClosed, DefinitionSubmitted, PhaseRolledBack, FlowPurged}
 
 
 class Origin(NamedTuple):
@@ -132,6 +133,8 @@ class Writer:
     def _derive(self, stream_id: str, body: Body, position: int, partition: int) -> None:
         execute, time_ms = self._db.execute, body.time_ms
         for event in body.events:
+            if type(event) not in _NOTABLE:
+                continue
             if type(event) is FlowPlanned:
                 execute(
                     f"INSERT INTO flows (stream, id, definition_id, version, created_ms) VALUES ({KEY}, ?, ?, ?, ?)",

@@ -36,6 +36,7 @@ CALLER_NAME: ContextVar[str | None] = ContextVar("caller_name", default=None)
 _IDLE_STREAMS = 128
 _SNAPSHOT_EVERY_EVENTS = 500
 _REDELIVER_S = 0.5
+_NO_EVENTS = range(0)
 
 _commit_ids = random.Random()  # Our own, since a skill may seed the shared one.
 
@@ -49,8 +50,7 @@ def on_behalf_of(name: str | None) -> Iterator[None]:
         CALLER_NAME.reset(before)
 
 
-@dataclass(slots=True)
-class _Input:
+class _Input(msgspec.Struct, eq=False):
     command: object
     """None only looks at the state."""
     reply: Callable[[Any, list[Any]], object] | None = None
@@ -59,7 +59,7 @@ class _Input:
     caller: str | None = None
     result: object = None
     error: Exception | None = None
-    decided: range = range(0)
+    decided: range = _NO_EVENTS
     """Where its events are in the commit, if it has a caller."""
 
 
@@ -111,6 +111,10 @@ class CommitLoop(Generic[State]):
             self._deliver(stream_id, [_Input(command, reply, future, CALLER_NAME.get())])
         return future
 
+    def assume_new(self, stream_id: str) -> None:
+        """Spare the next command the search for an id that was just made up. Its append checks that all the same."""
+        self._idle.setdefault(stream_id, _Stream(stream_id, self._kind.blank(stream_id)))
+
     def read(self, stream_id: str, view: Callable[[State], Reply]) -> asyncio.Future[Reply]:
         return self.ask(stream_id, None, lambda state, events: view(state))
 
@@ -161,7 +165,11 @@ class CommitLoop(Generic[State]):
             return
         self._active[stream_id] = stream
         stream.inbox += inputs
-        if not stream.occupied:
+        if stream.occupied:
+            return
+        if CALLER_NAME.get() is None:
+            self._work(stream)
+        else:
             # Attempts and callbacks inherit the context that starts them, and what they do later is not the caller's.
             with on_behalf_of(None):
                 self._work(stream)
@@ -194,7 +202,7 @@ class CommitLoop(Generic[State]):
         """The events of these inputs, or None if one of them spoiled the state."""
         events: list[Any] = []
         for each in inputs:
-            each.error, each.decided = None, range(0)
+            each.error, each.decided = None, _NO_EVENTS
             try:
                 decided = [] if each.command is None else self._kind.decide(stream.state, each.command, now_ms)
                 if each.caller:
@@ -229,9 +237,11 @@ class CommitLoop(Generic[State]):
                 del self._active[stream.id]
                 self._turn_away(stream.id, [*inputs, *stream.inbox, _Input(None)], error)
             else:
+                first_seq = stream.seq + 1
                 stream.seq, stream.head, stream.summary = commit.last_seq, commit.commit_id, summary
-                self._keep_snapshot(stream, commit)
-                self._finish(stream, inputs, commit.first_seq)
+                if stream.seq - stream.snapshot_seq >= _SNAPSHOT_EVERY_EVENTS:
+                    self._keep_snapshot(stream, commit)
+                self._finish(stream, inputs, first_seq)
                 self._work(stream)
 
         stream.in_flight, stream.in_flight_id = inputs, commit.commit_id
@@ -274,7 +284,7 @@ class CommitLoop(Generic[State]):
 
     def _keep_snapshot(self, stream: _Stream[State], commit: Commit) -> None:
         # A state grows with its history, so snapshots thin out as it does, and their cost per event stays flat.
-        if stream.seq - stream.snapshot_seq >= max(_SNAPSHOT_EVERY_EVENTS, stream.seq // 4):
+        if stream.seq - stream.snapshot_seq >= stream.seq // 4:
             stream.snapshot_seq = stream.seq
             state = msgspec.json.encode(stream.state)
             self._journal.keep(Snapshot(stream.id, stream.seq, commit.commit_id, self._kind.snapshot_format, state))

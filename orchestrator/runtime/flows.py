@@ -9,14 +9,17 @@ from typing import TypeVar
 
 import msgspec
 
+from phaseline.bridge.faults import Fault
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core import bodies
 from phaseline.orchestrator.core.admission import Abilities
 from phaseline.orchestrator.core.errors import Conflict, Invalid, Purged, Unavailable
 from phaseline.orchestrator.core.flow import commands
 from phaseline.orchestrator.core.flow.decide import expect_started
+from phaseline.orchestrator.core.flow.records import Pin
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.views import flow_view, timestamp
+from phaseline.orchestrator.core.plan import Agent, Child, Plan
 from phaseline.orchestrator.core.ticks import input_faults
 from phaseline.orchestrator.journal.store import FlowRow, Store
 from phaseline.orchestrator.runtime.clock import Clock
@@ -49,6 +52,7 @@ class Flows:
         self._intake = intake
         self._abilities = abilities
         self._clock = clock
+        self._always_runnable: set[str] = set()
 
     def expect_room(self) -> None:
         if self._streams.active_count >= self._intake.limits.max_active_flows:
@@ -70,7 +74,7 @@ class Flows:
             self.expect_room()
         row = self._definitions.find(request.definition_id, request.version)
         plan, given = self._definitions.plan(row.digest), request.input or {}
-        pins, faults = pin_descendants(plan, self._definitions, self._abilities)
+        pins, faults = self._pin(row.digest, plan)
         if not repeat:
             faults += input_faults(plan, given)
             if faults:
@@ -88,10 +92,21 @@ class Flows:
             traceparent=traceparent,
         )
         flow_id = request.flow_id or self.new_id()
+        if not request.flow_id:
+            self._streams.assume_new(flow_id)
         try:
             return await self._streams.ask(flow_id, command, lambda flow, events: (view(flow), bool(events)))
         except Purged:
             raise Conflict(f"flow {flow_id} was purged, and its id cannot be used again") from None
+
+    def _pin(self, digest: str, plan: Plan) -> tuple[dict[str, Pin], list[Fault]]:
+        if digest in self._always_runnable:
+            return {}, []
+        pins, faults = pin_descendants(plan, self._definitions, self._abilities)
+        # What children and agents need is stored, and may change.
+        if not (faults or any(isinstance(each.work, Child | Agent) for each in plan.activities)):
+            self._always_runnable.add(digest)
+        return pins, faults
 
     def new_id(self) -> str:
         return new_flow_id(self._clock)
@@ -103,10 +118,14 @@ class Flows:
 
         return await self._streams.read(flow_id, view_if_started)
 
-    async def get(self, flow_id: str, wait_s: float | None = 0) -> dict[str, Json]:
+    async def get(
+        self, flow_id: str, wait_s: float | None = 0, view: Callable[[Flow], dict[str, Json]] = flow_view
+    ) -> dict[str, Json]:
         """The flow once it is not running, or as it is after `wait_s`."""
-        at_rest = await self.until(flow_id, wait_s, _view_unless_running, every_commit=False)
-        return at_rest or await self.read(flow_id, flow_view)
+        at_rest = await self.until(
+            flow_id, wait_s, lambda flow: None if flow.status == "running" else view(flow), every_commit=False
+        )
+        return at_rest or await self.read(flow_id, view)
 
     async def until(
         self, flow_id: str, wait_s: float | None, view: Callable[[Flow], View], *, every_commit: bool = True
@@ -147,10 +166,6 @@ class Flows:
 def new_flow_id(clock: Clock) -> str:
     """Ids that rise with time land side by side in the store's indexes."""
     return f"{clock.now_ms():011x}{secrets.token_hex(5)}"
-
-
-def _view_unless_running(flow: Flow) -> dict[str, Json] | None:
-    return None if flow.status == "running" else flow_view(flow)
 
 
 def _summary_view(row: FlowRow) -> dict[str, Json]:

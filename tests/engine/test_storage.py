@@ -100,7 +100,7 @@ def test_the_snapshot_format_rises_when_the_state_changes_shape():
         return {name: each.get("properties") for name, each in schema["$defs"].items()}
 
     digest = hashlib.sha256(msgspec.json.encode(shape(msgspec.json.schema(Flow)), order="sorted")).hexdigest()[:12]
-    assert (decide.Flows.snapshot_format, digest) == (3, "0cebe3c4f7a7")
+    assert (decide.Flows.snapshot_format, digest) == (4, "5f55f5b30889")
 
 
 async def test_a_data_directory_has_one_engine_at_a_time(rig):

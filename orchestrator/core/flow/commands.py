@@ -10,7 +10,7 @@ from phaseline.orchestrator.core.flow.scratch import Touch
 from phaseline.vfs.manifest import Changes
 
 
-class Command(Struct, frozen=True):
+class Command(Struct, frozen=True, gc=False):
     pass
 
 

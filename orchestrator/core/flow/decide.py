@@ -88,9 +88,10 @@ class Flows:
         return Flow(stream_id)
 
     def decide(self, flow: Flow, command: commands.Command | Tick, now_ms: int) -> list[Event]:
-        if not _may_create(command):
+        if (flow.purged or not flow.seq) and not _may_create(command):
             expect_started(flow)
         decided: list[Event] = []
+        phases = PhaseManager(flow, now_ms)
         move = _HANDLERS[type(command)](flow, command, now_ms)
         branch_limit = len(flow.branch) + len(move) + _MAX_IDLE_VISITS
         while move:
@@ -102,7 +103,7 @@ class Flows:
             if len(flow.branch) > branch_limit and not (flow.stopping or flow.ending):
                 move = _give_up(f"the flow passed {_MAX_IDLE_VISITS:,} phases in a row without running anything")
             else:
-                move = _next_move(flow, now_ms, self._around)
+                move = _next_move(flow, phases, now_ms, self._around)
         return decided
 
     def evolve(self, flow: Flow, event: Event, time_ms: int) -> None:
@@ -111,7 +112,7 @@ class Flows:
     def summarize(self, flow: Flow) -> Summary:
         phase_id = flow.visit.phase_id if flow.has_visit else ""
         runners = {flow.visit.executions[key].runner for key in flow.attempts.values()}
-        if flow.queues["parked"] or flow.orders_due or parents.has_news(flow):
+        if flow.queues["parked"] or flow.orders_due or (flow.order and parents.has_news(flow)):
             runners.add("")
         due_ms = min(flow.timers.values()) if flow.timers else None
         return Summary(flow.status, phase_id, sorted(runners), due_ms, stuck_because(flow))
@@ -119,6 +120,8 @@ class Flows:
     def thaw(self, snapshot: bytes) -> Flow:
         flow = msgspec.json.decode(snapshot, type=Flow)
         flow.plan, flow.plans = self._plans(flow.digest), self._plans
+        if flow.has_visit:
+            flow.visit = flow.branch[flow.current]
         return flow
 
 
@@ -133,10 +136,9 @@ def _may_create(command: object) -> bool:
     )
 
 
-def _next_move(flow: Flow, now_ms: int, around: Surroundings) -> list[Event]:
+def _next_move(flow: Flow, phases: PhaseManager, now_ms: int, around: Surroundings) -> list[Event]:
     if flow.ending:
         return []
-    phases = PhaseManager(flow, now_ms)
     if flow.is_draining:
         # After that, only a compensation can be open in a stage that has a move.
         return drain(flow, phases) or _follow_up(flow, phases, now_ms) or _start(flow, phases, now_ms, around)
@@ -148,7 +150,7 @@ def _next_move(flow: Flow, now_ms: int, around: Surroundings) -> list[Event]:
         return opening.open_activity(flow, flow.plan.activity[activity_id], around.limits)
     if move := _start(flow, phases, now_ms, around):
         return move
-    if execution := flow.fan_to_move():
+    if flow.queues["fanned"] and (execution := flow.fan_to_move()):
         return fans.move_fan(flow, execution)
     move = phases.on_activity_settled()
     if move or flow.attempts or flow.needs_person or any(flow.queues[stage] for stage in WORKING_STAGES):
@@ -158,16 +160,17 @@ def _next_move(flow: Flow, now_ms: int, around: Surroundings) -> list[Event]:
 
 def _follow_up(flow: Flow, phases: PhaseManager, now_ms: int) -> list[Event]:
     """What follows from results, answers and signals, which count even while the flow is held."""
-    if execution := flow.first("faulted"):
-        return activities.after_fault(flow, execution, phases, now_ms)
-    if execution := flow.first("answered"):
-        return people.after_answer(flow, execution, phases)
+    if flow.queues["faulted"]:
+        return activities.after_fault(flow, flow.first("faulted"), phases, now_ms)
+    if flow.queues["answered"]:
+        return people.after_answer(flow, flow.first("answered"), phases)
     return waits.hand_over(flow) if flow.listeners else []
 
 
 def _start(flow: Flow, phases: PhaseManager, now_ms: int, around: Surroundings) -> list[Event]:
-    execution = None if flow.held else flow.first("ready")
-    return activities.start(flow, execution, phases, now_ms, around) if execution else []
+    if flow.held or not flow.queues["ready"]:
+        return []
+    return activities.start(flow, flow.first("ready"), phases, now_ms, around)
 
 
 def _give_up(message: str) -> list[Event]:

@@ -8,7 +8,7 @@ from phaseline.orchestrator.core.flow.state import Flow, Plans
 def evolve(flow: Flow, event: events.Event, time_ms: int, plans: Plans) -> None:
     flow.seq += 1
     flow.updated_ms = time_ms
-    if isinstance(event, events.FlowPlanned):
+    if type(event) is events.FlowPlanned:
         flow.plan, flow.plans = plans(event.digest), plans
     APPLIERS[type(event)](flow, event)
     if flow.told and parents.has_news(flow):

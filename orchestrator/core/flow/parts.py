@@ -99,7 +99,7 @@ class Undoable(Struct, frozen=True, omit_defaults=True):
     """Set if it is a child that must undo its own work."""
 
 
-class Execution(Struct, omit_defaults=True):
+class Execution(Struct, omit_defaults=True, gc=False):
     activity_id: str
     index: int | None = None
     undoes: Undoable | None = None
@@ -156,7 +156,7 @@ def execution_key(activity_id: str, index: int | None, undo: int | None = None) 
     return activity_id if index is None else f"{activity_id}/{index}"
 
 
-class Visit(Struct, omit_defaults=True):
+class Visit(Struct, omit_defaults=True, gc=False):
     """One entry into a phase, or the passing over of one."""
 
     phase_id: str

@@ -16,14 +16,18 @@ from phaseline.orchestrator.core.flow.records import Answer, Detour, Error
 from phaseline.orchestrator.core.flow.scope import Scope
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.core.flow.steps import escalation, stop
-from phaseline.orchestrator.core.plan import END
+from phaseline.orchestrator.core.plan import END, Plan
 
 
 class PhaseManager:
     def __init__(self, flow: Flow, now_ms: int) -> None:
         self._flow = flow
-        self._plan = flow.plan
         self._now_ms = now_ms
+
+    @property
+    def _plan(self) -> Plan:
+        """A rollback may give the flow another."""
+        return self._flow.plan
 
     def on_flow_started(self) -> list[Event]:
         try:
@@ -109,7 +113,8 @@ class PhaseManager:
         skipped, target = self._route(visit, may_go_back=request is None)
         if target is None:
             return self._complete(skipped)
-        if escalated := self.hold_back(Detour(target), None):
+        goes_back = self._plan.position[target] <= self._plan.position[visit.phase_id]
+        if goes_back and (escalated := self.hold_back(Detour(target), None)):
             return escalated
         if not self._plan.phase[visit.phase_id].auto_advance and visit.stage != "cleared":
             return [events.PhasePaused(visit.phase_id, "manual_advance")]

@@ -73,7 +73,8 @@ def input_under(activity: Activity, flow: Flow, execution: Execution) -> Json:
         return execution.index if name == "index" else execution.item
     if name is None:
         return flow.input_at(execution.snapshot_seq)
-    return VariablesAt(flow, execution.snapshot_seq).get(name)
+    variable = flow.variables.get(name, execution.snapshot_seq)
+    return None if variable is UNSET else variable.value
 
 
 def phase_status(flow: Flow, phase_id: str) -> str:

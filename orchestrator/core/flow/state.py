@@ -134,10 +134,8 @@ class Flow(Struct, dict=True):
     if TYPE_CHECKING:  # Not fields at run time: a snapshot holds only the digests of plans.
         plan: Plan = cast(Plan, None)
         plans: Plans = cast(Plans, None)
-
-    @property
-    def visit(self) -> Visit:
-        return self.branch[self.current]
+        visit: Visit = cast(Visit, None)
+        """The one at `current`, if it `has_visit`."""
 
     @property
     def has_visit(self) -> bool:
@@ -160,6 +158,8 @@ class Flow(Struct, dict=True):
     @property
     def needs_person(self) -> bool:
         """Whether nothing will move until a person acts."""
+        if self.attempts:
+            return False
         is_asking = self.open_requests or self.queues["blocked"] or self.queues["starved"]
         if not (is_asking or (self.current >= 0 and self.visit.stage == "held" and not self.is_draining)):
             return False
@@ -182,10 +182,9 @@ class Flow(Struct, dict=True):
         entered = (place for place in places if self.branch[place].stage != "skipped")
         return next((place for place in entered if self.branch[place].phase_id == phase_id), None)
 
-    def first(self, stage: Stage) -> Execution | None:
-        for key in self.queues[stage]:
-            return self.visit.executions[key]
-        return None
+    def first(self, stage: Stage) -> Execution:
+        """Of a queue that is not empty."""
+        return self.visit.executions[next(iter(self.queues[stage]))]
 
     def in_stages(self, *stages: Stage) -> list[Execution]:
         return [self.visit.executions[key] for stage in stages for key in self.queues[stage]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from phaseline.bridge.faults import Fault
 from phaseline.bridge.outcomes import NO_USAGE
@@ -25,7 +26,12 @@ _STATUS_OF_STAGE = {
 
 
 def timestamp(time_ms: int) -> str:
-    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime(f"%Y-%m-%dT%H:%M:%S.{time_ms % 1000:03}Z")
+    return f"{_second(time_ms // 1000)}.{time_ms % 1000:03}Z"
+
+
+@lru_cache(64)
+def _second(time_s: int) -> str:
+    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
 def flow_view(flow: Flow) -> dict[str, Json]:
@@ -68,9 +74,15 @@ def flow_view(flow: Flow) -> dict[str, Json]:
     }
 
 
+def outcome_view(flow: Flow) -> dict[str, Json]:
+    """The part of `flow_view` that says how it ended."""
+    return {"status": flow.status, "seq": flow.seq, "output": flow.output, "error": error_view(flow.error)}
+
+
 def stuck_because(flow: Flow) -> str | None:
     """Also while a retry runs, so that a flow does not drop out of the list between two failures."""
-    if parked := flow.first("parked"):
+    if flow.queues["parked"]:
+        parked = flow.first("parked")
         return f'"{parked.activity_id}" waits: {parked.waiting_for}'[:_REASON_CHARS]
     for key in (*flow.queues["backoff"], *flow.queues["running"]):
         if (execution := flow.visit.executions[key]).retries_used:

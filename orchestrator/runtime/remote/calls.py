@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, stop_after_attempt, wait_exponential
@@ -123,4 +122,4 @@ def _callee_standing(caller: Standing, call: Call, attempt: int, steps: dict[str
         traceparent=call.traceparent or caller.assignment.traceparent,
     )
     inherited = caller.inherited | caller.scratch.files | call.files
-    return changed(caller, assignment=assignment, scratch=Scratch(), inherited=inherited)
+    return replace(caller, assignment=assignment, scratch=Scratch(), inherited=inherited)

@@ -1,8 +1,9 @@
 """A desk is where the holder of a token reads, writes and reports. Every method refuses once it no longer counts."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from phaseline.bridge.outcomes import Assignment, Outcome, Step, Topic
 from phaseline.bridge.values import Json
@@ -16,9 +17,10 @@ from phaseline.orchestrator.core.plan import Activity
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.vfs.manifest import Changes, Overlay, Tree
 
+_UNTOUCHED = Scratch()
 
-@dataclass(frozen=True)
-class Standing:
+
+class Standing(Struct, frozen=True):
     """What an attempt may see. Of `flow`, only what stood at `snapshot_seq` may be read, and that never changes."""
 
     flow: Flow
@@ -32,14 +34,13 @@ class Standing:
 
     @classmethod
     def of(cls, flow: Flow, execution: Execution) -> "Standing":
-        scratch = execution.scratch or Scratch()
         return cls(
             flow,
             execution.attempt_id,
             execution.snapshot_seq,
             flow.activity_of(execution),
             assignment_of(flow, execution),
-            scratch,
+            execution.scratch or _UNTOUCHED,
             {},
         )
 

@@ -39,7 +39,10 @@ class Errand:
     def heard(self) -> None:
         self.was_heard = True
         if self._silence and not self._silence.expired():
-            self._silence.reschedule(asyncio.get_running_loop().time() + self.patience_ms / 1000)
+            due, patience_s = self._silence.when() or 0, self.patience_ms / 1000
+            # Most attempts answer at once, and need no new timer for that.
+            if abs((later := asyncio.get_running_loop().time() + patience_s) - due) > patience_s / 100:
+                self._silence.reschedule(later)
 
     @asynccontextmanager
     async def watching(self, first_patience_ms: int) -> AsyncIterator[None]:

@@ -48,9 +48,11 @@ class Gate:
     async def run(self) -> None:
         while True:
             self.service.changed.clear()
-            if not await self._move():
+            if not self:
+                await self.service.changed.wait()
+            elif not await self._move():
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_AGAIN_S if self else None):
+                    async with asyncio.timeout(_LOOK_AGAIN_S):
                         await self.service.changed.wait()
 
     async def _move(self) -> bool:

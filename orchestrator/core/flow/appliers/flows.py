@@ -89,7 +89,8 @@ def reach(flow: Flow, phase_id: str, stage: Literal["active", "left", "skipped"]
     visit = Visit(phase_id, flow.seq, flow.updated_ms, flow.digest, stage=stage)
     if stage != "skipped":
         before = flow.last_start(phase_id)
-        visit.entry, flow.current = 1 if before is None else flow.branch[before].entry + 1, len(flow.branch)
+        visit.entry = 1 if before is None else flow.branch[before].entry + 1
+        flow.visit, flow.current = visit, len(flow.branch)
     flow.latest[phase_id] = len(flow.branch)
     flow.undone.pop(phase_id, None)
     flow.branch.append(visit)

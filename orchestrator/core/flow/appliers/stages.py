@@ -7,6 +7,8 @@ from phaseline.orchestrator.core.plan import Wait
 
 
 def key_of(event: events.StepEvent | events.RequestOpened) -> str:
+    if event.index is None and event.undo is None:
+        return event.activity_id or ""
     return execution_key(event.activity_id or "", event.index, event.undo)
 
 
@@ -32,8 +34,7 @@ def move(flow: Flow, event: events.StepEvent, stage: Stage, due_ms: int | None =
 
 
 def restage(flow: Flow, key: str, stage: Stage, due_ms: int | None = None) -> Execution:
-    visit, queues = flow.visit, flow.queues
-    execution = visit.executions[key]
+    execution, queues = flow.visit.executions[key], flow.queues
     _leave(flow, key, execution)
     if execution.is_item:
         _count(fan_of(flow, execution), execution, stage)
