@@ -34,6 +34,7 @@ x-node: &node
     PHASELINE_TOKENS: ${PHASELINE_TOKENS:-}
     PHASELINE_JWT: ${PHASELINE_JWT:-}
     PHASELINE_DEFINITIONS: /opt/definitions
+  stop_grace_period: 30s
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8700/readyz')"]
     interval: 5s

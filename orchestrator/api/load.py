@@ -1,6 +1,7 @@
 """Back-pressure: what the requests in progress may hold between them."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 
 from aiohttp import web
@@ -8,6 +9,12 @@ from aiohttp import web
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.core.errors import Unavailable
 
+STALL_S = 30.0
+"""How long a client may send none of its body, or take none of its reply."""
+SMALL_BYTES = 16 * 1024
+"""A request that holds no more always fits, so that large ones cannot keep out answers and results."""
+
+_PIECE_BYTES = 256 * 1024
 _HELD = web.RequestKey("held_bytes", int)
 
 
@@ -29,9 +36,10 @@ class Load:
             self.requests -= 1
             self.buffered_bytes -= request[_HELD]
 
-    def hold(self, request: web.Request, size: int) -> None:
-        """Count part of a body until its request ends. A body that is alone always fits, or it never would."""
-        if self.buffered_bytes + size > self._limits.max_buffered_bytes and self.buffered_bytes > request[_HELD]:
+    def hold(self, request: web.Request, size: int, *, may_refuse: bool = True) -> None:
+        """Count bytes until their request ends. A request that is alone always fits, or it never would."""
+        is_full = self.buffered_bytes + size > self._limits.max_buffered_bytes
+        if may_refuse and is_full and self.buffered_bytes > request[_HELD] and request[_HELD] + size > SMALL_BYTES:
             raise self._busy("max_buffered_bytes")
         self.buffered_bytes += size
         request[_HELD] += size
@@ -41,3 +49,18 @@ class Load:
 
 
 LOAD = web.AppKey("load", Load)
+
+
+async def write(response: web.StreamResponse, data: bytes) -> None:
+    """Raises `TimeoutError` if the client stalls."""
+    for start in range(0, len(data), _PIECE_BYTES):
+        async with asyncio.timeout(STALL_S):
+            await response.write(data[start : start + _PIECE_BYTES])
+
+
+async def receive(chunk: Awaitable[bytes]) -> bytes:
+    try:
+        async with asyncio.timeout(STALL_S):
+            return await chunk
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"no more of the body came for {STALL_S:g} s") from None

@@ -60,6 +60,9 @@ class Metrics(Collector):
             up.add_metric([name], gate.service.view()["status"] == "healthy")
             waiting.add_metric([name], len(gate))
         yield from (flows, events, up, waiting)
+        yield CounterMetricFamily(
+            "phaseline_failed_commits", "Commits of flows that the journal did not take", engine.streams.failed_appends
+        )
         for name, meaning, value in [
             ("stuck_flows", "Flows that are retrying or wait for a service", store.stuck_count()),
             ("open_requests", "Requests that wait for a person", store.open_request_count()),
@@ -67,7 +70,7 @@ class Metrics(Collector):
             ("local_attempts", "Attempts that run in this process", len(engine.local.running)),
             ("kafka_outage", "Whether this node is cut off from its journal", bool(engine.journal.outage)),
             ("http_requests", "HTTP requests in progress, streams included", self._load.requests),
-            ("buffered_bytes", "The bodies of those requests", self._load.buffered_bytes),
+            ("buffered_bytes", "The bodies of those requests and of their replies", self._load.buffered_bytes),
         ]:
             yield GaugeMetricFamily(f"phaseline_{name}", meaning, value)
 

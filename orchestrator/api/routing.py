@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.callers import Caller, Role
-from phaseline.orchestrator.api.load import LOAD
+from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, receive, write
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -51,7 +51,9 @@ class Call(Generic[Q]):
     async def read(self, limit_name: str, times: int = 1) -> bytes:
         """The body, if it is within so many times a limit."""
         limits, body = self.engine.options.limits, bytearray()
-        async for chunk in self.request.content.iter_any():
+        content = self.request.content
+        while not content.at_eof():
+            chunk = content.read_nowait() or await receive(content.readany())
             self.hold(chunk)
             body += chunk
             if len(body) > times * getattr(limits, limit_name):
@@ -110,7 +112,24 @@ class Route:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         # Attempts that report make room, and a busy server must still be seen to be alive.
         with request.app[LOAD].admitting(request, is_exempt=self.public or self.path == "/metrics"):
-            return await self._handle(request)
+            response = await self._handle(request)
+            if isinstance(response, web.Response) and isinstance(body := response.body, bytes):
+                return response if len(body) <= SMALL_BYTES else await self._send_large(request, response, body)
+            return response
+
+    async def _send_large(self, request: web.Request, response: web.Response, body: bytes) -> web.StreamResponse:
+        """Left to aiohttp, a reply that nobody reads would stay in memory for ever, uncounted."""
+        # A command has had its effect by now, so only a read can still be turned away.
+        request.app[LOAD].hold(request, len(body), may_refuse=self.method == "GET" and self.path != "/metrics")
+        stream = web.StreamResponse(status=response.status, headers=response.headers)
+        stream.content_length = len(body)
+        try:
+            await stream.prepare(request)
+            await write(stream, body)
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+        return stream
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         call = Call(request, self.query.parse(dict(request.query), "the query"))

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from phaseline.bridge.faults import Fault
+from phaseline.orchestrator.api import load
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import EventsQuery, FlowEventsQuery
@@ -15,10 +16,7 @@ from phaseline.orchestrator.core.errors import Invalid, PhaselineError
 from phaseline.orchestrator.runtime.subscriptions import Delivery
 
 KEEP_ALIVE_S = 15.0
-STALL_S = 30.0
-"""A subscriber that takes no bytes for this long is disconnected. It can go on from its last id."""
 
-_PIECE_BYTES = 256 * 1024
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
@@ -64,9 +62,7 @@ async def send_events(
 
     async def send(data: bytes) -> None:
         async with writing:
-            for start in range(0, len(data), _PIECE_BYTES):
-                async with asyncio.timeout(STALL_S):
-                    await response.write(data[start : start + _PIECE_BYTES])
+            await load.write(response, data)
 
     async def keep_alive() -> None:
         while True:

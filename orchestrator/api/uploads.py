@@ -6,6 +6,7 @@ from aiohttp import BodyPartReader
 from aiohttp.http import HttpProcessingError
 
 from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.load import receive
 from phaseline.orchestrator.api.routing import Call, parse_json
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import TooLarge, Unreadable
@@ -45,4 +46,4 @@ async def _field(call: Call[Query], part: BodyPartReader) -> Json:
 
 async def _chunks(part: BodyPartReader) -> AsyncIterator[bytes]:
     while not part.at_eof():
-        yield await part.read_chunk(CHUNK_BYTES)
+        yield await receive(part.read_chunk(CHUNK_BYTES))

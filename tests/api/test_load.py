@@ -71,15 +71,38 @@ async def test_too_many_requests_or_bytes_are_turned_away_until_those_end(rig, s
     await (await rig.start(phase("one", "a"))).result()
     async with sent(api, "POST /v1/flows HTTP/1.1\r\nContent-Length: 2000", b" " * 990):
         await shown(api, "buffered_bytes", 990)
-        status, retry_after, text = await start(api)
+        status, retry_after, text = await start(api, input={"large": "x" * 50_000})
         assert (status, retry_after, "max_buffered_bytes" in text) == (503, "1", True)
+        assert (await start(api, input={"small": "x" * 5000}))[0] == 201
         async with api.stream("/v1/events"):
             assert "max_http_requests" in (await start(api))[2]
             async with api.http.get(f"{api.url}/readyz") as response:
                 assert response.status == 200
     await shown(api, "http_requests", 1)
-    assert (await start(api, input={"alone": "x" * 5000}))[0] == 201
+    assert (await start(api, input={"alone": "x" * 50_000}))[0] == 201
     assert (await metrics(api))["buffered_bytes"] == 0
+
+
+async def test_a_reply_counts_until_it_is_read(rig, small, api):
+    flow = await rig.start(phase("one", exitHumanActivityId="ok"), input={"large": "x" * 15_000_000})
+    async with sent(api, f"GET /v1/flows/{flow.id} HTTP/1.1") as reader:
+        await reader.readexactly(1)
+        async with api.http.get(f"{api.url}/v1/flows/{flow.id}") as response:
+            assert (response.status, "max_buffered_bytes" in await response.text()) == (503, True)
+    await shown(api, "buffered_bytes", 0)
+    async with api.http.get(f"{api.url}/v1/flows/{flow.id}") as response:
+        assert len((await response.json())["input"]["large"]) == 15_000_000
+
+
+async def test_a_client_that_stalls_gives_up_what_it_holds(rig, api, monkeypatch):
+    flow = await rig.start(phase("one", exitHumanActivityId="ok"), input={"large": "x" * 15_000_000})
+    monkeypatch.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
+    async with (
+        sent(api, f"GET /v1/flows/{flow.id} HTTP/1.1") as unread,
+        sent(api, "POST /v1/flows HTTP/1.1\r\nContent-Length: 2000", b" " * 990) as unsent,
+    ):
+        assert (await unread.readexactly(12), await unsent.readexactly(12)) == (b"HTTP/1.1 200", b"HTTP/1.1 408")
+        await shown(api, "buffered_bytes", 0)
 
 
 async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):
