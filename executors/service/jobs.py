@@ -123,12 +123,20 @@ class Job:
         assert self.outcome
         if self._emptying:
             await asyncio.shield(self._emptying)
-        if isinstance(self.outcome, Success) and self.outcome.files and not self.cancelled:
+        if isinstance(self.outcome, Success) and self.outcome.files:
             try:
                 await self._send_files(self.outcome.files)
             except OSError as error:
-                return outcome_body(Failure(f"its files could not be stored: {error}"))
+                if not (self.cancelled and await self._is_too_late()):
+                    return outcome_body(Failure(f"its files could not be stored: {error}"))
         return outcome_body(self.outcome)
+
+    async def _is_too_late(self) -> bool:
+        """A late result needs no files. But a job can be given up here while its attempt still counts there."""
+        try:
+            return (await self.line.send({"heartbeat": True})).status == 409
+        except Away:
+            return False
 
     async def deliver(self) -> None:
         message = await self.last_word()

@@ -82,7 +82,9 @@ class RelayedBlobs(Blobs):
         await asyncio.to_thread(lambda: [self._place(file.digest).stat() for file in files])
         # aiohttp's writer runs the generator in a task of its own, so closing it from here could collide with that.
         async with self._transfer("store", data=pack(files, self._chunks)) as response:
-            await response.read()
+            stored = {each["digest"] for each in (await response.json())["items"]}
+        if lost := {file.digest for file in files} - stored:
+            raise self._line.away(f"it did not store the blob {min(lost)}")
 
     async def _download(self, digests: list[str]) -> None:
         # After a broken connection, only what is still missing.

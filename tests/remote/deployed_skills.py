@@ -57,6 +57,12 @@ def plain(ctx):
     return block(ctx)
 
 
+@skill("writes")
+def writes(ctx):
+    ctx.fs.pipe("out", HALF)
+    return block(ctx)
+
+
 @skill("blocks")
 async def blocks(ctx):
     return block(ctx)

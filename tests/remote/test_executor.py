@@ -44,6 +44,21 @@ async def test_killing_or_freezing_it_loses_no_flow_and_publishes_no_half_file(r
     }
 
 
+async def test_a_job_that_is_given_up_while_its_attempt_counts_names_no_file_that_it_kept(rig, site, http, monkeypatch):
+    tokens, desk = [], attempts._desk
+    monkeypatch.setattr(attempts, "_desk", lambda call: tokens.append(attempts._token(call)) or desk(call))
+    rig.serve(far=(url := site.executor().url))
+    flow = await site.start(await rig.open(), site.task("writes", heartbeatTimeout="3s", retryDelay=0))
+    await until(lambda: tokens and site.runs())
+    async with http.delete(f"{url}/v1/attempts/{tokens[0]}") as response:
+        assert response.status == 204
+    await until(lambda: len(site.runs()) == 2)
+    site.release()
+    assert (await flow.wait(30)).output == 2
+    assert await flow.read("/agents/writes/out") == HALF
+    assert "its files could not be stored" in str(await site.entries(flow, "attempt_failed"))
+
+
 async def test_p8_skills_that_never_yield_outlast_the_heartbeat_timeout_and_run_once(rig, site):
     executor = site.executor()
     rig.serve(far=executor.url, socket=over("ws", executor))
