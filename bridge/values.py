@@ -18,6 +18,7 @@ from phaseline.bridge.limits import Limits
 Json: TypeAlias = Any
 
 _LEAVES = frozenset({str, int, bool, type(None)})
+_NESTS = frozenset({dict, list})
 
 
 class NotJson(ValueError):
@@ -30,14 +31,36 @@ class PastLimit(NotJson):
 
 def checked(value: object, what: str, limits: Limits) -> Json:
     """A private, plain copy of `value`, which may hold pydantic models. `what` names it in errors."""
-    plain = _plain(value, limits.max_json_depth, what, limits)
+    # Most values are plain already, which a round trip shows far more quickly than a walk.
     try:
-        encoded = msgspec.json.encode(plain)
+        copy = _round_trip(value, what, limits)
+        if copy == value and _nests_within(copy, limits.max_json_depth):
+            return copy
+    except PastLimit:
+        raise
+    except (NotJson, RecursionError):
+        pass
+    return _round_trip(_plain(value, limits.max_json_depth, what, limits), what, limits)
+
+
+def _round_trip(value: object, what: str, limits: Limits) -> Json:
+    try:
+        encoded = msgspec.json.encode(value)
         if len(encoded) <= limits.max_value_bytes:
             return msgspec.json.decode(encoded)
     except (ValueError, TypeError, OverflowError, msgspec.MsgspecError) as error:
         raise NotJson(f"{what} is not JSON: {error}") from None
     raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, of {len(encoded):,} bytes,"))
+
+
+def _nests_within(value: Json, depth: int) -> bool:
+    level = [value] if type(value) in _NESTS else []
+    while level and depth:
+        level = [
+            item for each in level for item in (each.values() if type(each) is dict else each) if type(item) in _NESTS
+        ]
+        depth -= 1
+    return not level
 
 
 def _plain(value: object, depth_left: int, where: str, limits: Limits) -> Json:
@@ -47,11 +70,7 @@ def _plain(value: object, depth_left: int, where: str, limits: Limits) -> Json:
         if depth_left == 0:
             raise PastLimit(limits.exceeded("max_json_depth", f"the nesting at {where[:80]}"))
         if isinstance(value, (list, tuple)):
-            if _LEAVES.issuperset(map(type, value)):
-                return list(value)
             return [_plain(item, depth_left - 1, f"{where}[{index}]", limits) for index, item in enumerate(value)]
-        if _LEAVES.issuperset(map(type, value.values())):
-            return dict(value.items())
         return {key: _plain(item, depth_left - 1, f"{where}.{key}", limits) for key, item in value.items()}
     if isinstance(value, float):
         if not math.isfinite(value):

@@ -3,9 +3,7 @@
 import asyncio
 import errno
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-
-import msgspec
+from contextlib import contextmanager
 
 from phaseline.bridge.faults import Fault
 from phaseline.bridge.limits import Limits
@@ -26,20 +24,12 @@ class Intake:
         try:
             if not isinstance(body, Mapping):
                 return checked(body, "the body", self.limits)
-            return {checked(key, "a key", self.limits): self._value(value, str(key)) for key, value in body.items()}
+            limits = self.limits
+            return {checked(key, "a key", limits): checked(value, str(key), limits) for key, value in body.items()}
         except PastLimit as error:
             raise TooLarge(str(error)) from None
         except NotJson as error:
             raise Invalid("the request is invalid", [Fault("", str(error))]) from None
-
-    def _value(self, value: object, what: str) -> Json:
-        """Measuring a plain value is far quicker than checking it, so one that is too large is refused first."""
-        size = 0
-        with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-            size = len(msgspec.json.encode(value))
-        if size > self.limits.max_value_bytes:
-            raise PastLimit(self.limits.exceeded("max_value_bytes", f"{what}, of {size:,} bytes,"))
-        return checked(value, what, self.limits)
 
     async def store(self, name: str, chunks: AsyncIterable[bytes], *, inline: bool = True) -> File:
         """Stream a file into the blob store."""
