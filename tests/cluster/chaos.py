@@ -35,6 +35,8 @@ class Told:
 
     flow_id: str
     seq: int = 0
+    events: list = field(default_factory=list)
+    """The longest history that a client has read."""
     answers: dict = field(default_factory=dict)
     signals: list = field(default_factory=list)
 
@@ -62,9 +64,14 @@ async def drive(clients, told):
 
     async def on_flow(action):
         async def up_to_date(client):
-            # A node that is cut off from Kafka shows what it has. What is really lost never comes back, and times out.
-            if (state := await action(client.flow(told.flow_id))).seq < told.seq:
-                raise Unavailable(f"{told.flow_id} went back from {told.seq} to {state.seq}")
+            flow = client.flow(told.flow_id)
+            state, events = await action(flow), await flow.history()
+            if min(state.seq, len(events)) < told.seq:
+                # A node that is cut off from Kafka shows what it has. What is really lost never comes back.
+                trouble = Unavailable if len(clients) > 1 else AssertionError
+                raise trouble(f"{told.flow_id} went back from {told.seq} to {state.seq}")
+            assert events[: len(told.events)] == told.events[: len(events)], f"{told.flow_id}: its history changed"
+            told.events = max(told.events, events, key=len)
             return state
 
         state = await patiently(clients, up_to_date)
@@ -100,6 +107,7 @@ async def differences(client, told):
     comparisons = {
         # There may be more than were told of: a last read can be stale, and a lost attempt can report late.
         "events": ([each.seq for each in history], list(range(1, max(told.seq, len(history)) + 1))),
+        "history": (history[: len(told.events)], told.events),
         "answers": ({each.requestId: each.answer["decision"] for each in of("request_closed")}, told.answers),
         "signals": ([each.body for each in of("signal_received")], told.signals),
         "results": (results, list("ababc")),

@@ -17,6 +17,12 @@ async def test_kills_under_load_lose_nothing_and_the_checker_would_see_it(tmp_pa
                 (replace(told, seq=told.seq + 1), "events"),
                 (replace(told, answers=told.answers | {"another": "approve"}), "answers"),
                 (replace(told, signals=[]), "signals"),
+                (replace(told, events=told.events[::-1]), "history"),
             ]:
                 [difference] = await differences(client, claim)
                 assert complaint in difference
+            flow = client.flow(told.flow_id)
+            await flow.rollback("two")  # A result that no client was told of, as one counted twice would be.
+            await flow.signal("go", "again")
+            await flow.result()
+            assert any("results" in each for each in await differences(client, told))
