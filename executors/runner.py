@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Callable
 
 from phaseline.bridge.outcomes import Assignment, Failure, Outcome, Success
@@ -13,6 +14,8 @@ from phaseline.executors.loops import SkillLoop
 from phaseline.executors.skill import NonRetryable, Retry, Skill
 from phaseline.executors.threads import SkillThreads
 from phaseline.executors.tracebacks import storable, summary, user_traceback
+
+logger = logging.getLogger("phaseline.skills")
 
 
 class Runner:
@@ -47,6 +50,13 @@ class Runner:
         self._threads.close()
         if self._skill_loop:
             self._skill_loop.close()
+
+
+def log_failure(at: Assignment, failure: Failure) -> None:
+    ids, detail = {"flow_id": at.flow_id, "activity_id": at.activity_id}, failure.traceback or failure.message
+    logger.warning(
+        'attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail, extra=ids
+    )
 
 
 async def _run_async(skill: Skill, attempt: Attempt, report: Callable[[Outcome], None]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
@@ -13,14 +12,13 @@ from phaseline.bridge.outcomes import AGENT_SKILL, Failure, Outcome
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.transports import describe
 from phaseline.executors.agent.settings import HOW_TO_SET_A_MODEL
-from phaseline.executors.runner import Runner
+from phaseline.executors.runner import Runner, log_failure
 from phaseline.executors.service.jobs import Job
 from phaseline.executors.service.lines import Channel, Line
 from phaseline.executors.service.snapshots import Manifests
 from phaseline.executors.skill import Skill
 from phaseline.vfs.store import BlobStore
 
-logger = logging.getLogger("phaseline.skills")
 
 _FAREWELL_S = 3
 
@@ -122,11 +120,7 @@ class Worker:
         if job.outcome:
             return
         if isinstance(outcome, Failure) and not job.cancelled:
-            at, detail = job.attempt, outcome.traceback or outcome.message
-            ids = {"flow_id": at.flow_id, "activity_id": at.activity_id}
-            logger.warning(
-                'attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail, extra=ids
-            )
+            log_failure(job.attempt.assignment(), outcome)
         job.outcome, job.interrupt = outcome, None
         job.stopped.set()
         self._running.discard(job)

@@ -29,7 +29,7 @@ class _AsJson(logging.Formatter):
 def log_to_stderr(line_format: str, *, as_json: bool = False) -> logging.Handler:
     handler = _Handler(logging.WARNING)
     handler.setFormatter(_AsJson() if as_json else logging.Formatter(line_format, "%Y-%m-%dT%H:%M:%S%z"))
-    logger = logging.getLogger("phaseline")
-    logger.addHandler(handler)
-    logger.propagate = False  # A skills file may set up logging of its own.
+    for logger in map(logging.getLogger, ("phaseline", "aiohttp", "asyncio", "opentelemetry")):
+        logger.addHandler(handler)
+        logger.propagate = False  # A skills file may set up logging of its own.
     return handler

@@ -35,6 +35,13 @@ def _words(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _duration_with_unit(value: object) -> int:
+    """Taking 30 for milliseconds, as elsewhere, would delete what was meant to stay for 30 days."""
+    if re.fullmatch(r"\s*[0-9.]+\s*", str(value)):
+        raise ValueError(f'expected a duration with its unit, such as "30d", but found {value}')
+    return parse_duration_ms(value)
+
+
 def _public_url(url: str | None) -> str | None:
     if url is not None and not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#@\s]*)?", url):
         raise ValueError("expected a URL such as http://orchestrator:8700, with no user name, password or query")
@@ -49,7 +56,7 @@ class Settings(BaseSettings):
     tokens: dict[str, TokenTable] = {}
     jwt: JwtTable | None = None
     cors_origins: Annotated[list[Origin], NoDecode, BeforeValidator(_words)] = []
-    retention: Annotated[int | None, BeforeValidator(parse_duration_ms)] = None
+    retention: Annotated[int | None, BeforeValidator(_duration_with_unit)] = None
     log_format: Literal["text", "json"] = "text"
     data_dir: Path = DEFAULT_DATA_DIR
     skills: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []

@@ -91,6 +91,7 @@ class CommitLoop(Generic[State]):
     def __init__(self, kind: Kind[State], journal: Journal, clock: Clock) -> None:
         self.on_durable: Callable[[State, int], bool] = lambda state, first_new_seq: False
         self.on_bug: Callable[[str, object, Exception], None] = lambda stream_id, command, error: None
+        self.failed_appends = 0
         self._kind = kind
         self._journal = journal
         self._clock = clock
@@ -234,6 +235,7 @@ class CommitLoop(Generic[State]):
             if isinstance(error, Stale):
                 self._start_over(stream, inputs)
             elif error:
+                self.failed_appends += 1
                 del self._active[stream.id]
                 self._turn_away(stream.id, [*inputs, *stream.inbox, _Input(None)], error)
             else:

@@ -53,7 +53,7 @@ from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.orchestrator.runtime.timers import Timers
 from phaseline.orchestrator.runtime.tool_sets import ToolSets
 from phaseline.orchestrator.runtime.upkeep.retention import retain
-from phaseline.orchestrator.runtime.upkeep.sharing import enlist
+from phaseline.orchestrator.runtime.upkeep.sharing import enlist, expect_no_lost_journal
 from phaseline.vfs.store import BlobStore
 
 if TYPE_CHECKING:
@@ -245,6 +245,8 @@ async def open_engine(options: Options) -> AsyncIterator[Engine]:
     with _locked(folder):
         # Files that were half written when the last process died.
         shutil.rmtree(folder / "blobs" / "spool", ignore_errors=True)
+        if not options.kafka:
+            expect_no_lost_journal(folder / mine)
         if options.vfs:
             await asyncio.to_thread(enlist, folder, blobs)
         if options.kafka:

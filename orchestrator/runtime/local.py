@@ -1,7 +1,6 @@
 """Running attempts in this process."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 from phaseline.bridge.limits import Limits
 from phaseline.bridge.outcomes import Call, Failure, Outcome, Step, Success, Topic
 from phaseline.bridge.values import Json
-from phaseline.executors.runner import Runner
+from phaseline.executors.runner import Runner, log_failure
 from phaseline.executors.skill import Skill
 from phaseline.orchestrator.core.errors import Conflict, Unavailable
 from phaseline.orchestrator.core.flow import commands
@@ -23,7 +22,6 @@ from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.manifest import Tree
 
-logger = logging.getLogger("phaseline.skills")
 
 Result = TypeVar("Result")
 
@@ -126,11 +124,7 @@ class _Attempt:
     def report(self, outcome: Outcome) -> None:
         self._reported, self.interrupt = True, None
         if isinstance(outcome, Failure) and not self.cancelled:
-            at, detail = self.assignment, outcome.traceback or outcome.message
-            ids = {"flow_id": at.flow_id, "activity_id": at.activity_id}
-            logger.warning(
-                'attempt %d at "%s" of flow %s failed:\n%s', at.attempt, at.activity_id, at.flow_id, detail, extra=ids
-            )
+            log_failure(self.assignment, outcome)
         self._local.flows.tell(self._flow.id, commands.Report(self._id, outcome))
 
     def give_up(self) -> None:

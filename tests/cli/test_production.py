@@ -20,7 +20,8 @@ async def test_tokens_logs_metrics_and_retention(tmp_path):
         'log_format = "json"\nretention = "1ms"\n[tokens.Ana]\nsecret = {env = "ANA"}\nrole = "admin"'
     )
     (tmp_path / "skills.py").write_text(
-        "from phaseline import skill\n@skill\ndef broken(ctx):\n    raise KeyError('键')"
+        "import logging\nfrom phaseline import skill\n@skill\ndef broken(ctx):\n"
+        "    logging.getLogger('aiohttp.server').error('a\\\\nb')\n    raise KeyError('键')"
     )
     env = {"ANA": SECRET, "PHASELINE_TOKENS": json.dumps({"board": {"secret": SECRET * 2, "role": "viewer"}})}
     with (
@@ -38,7 +39,8 @@ async def test_tokens_logs_metrics_and_retention(tmp_path):
         headers = {"Authorization": f"Bearer {SECRET * 2}"}
         async with aiohttp.request("GET", f"{server.url}/metrics", headers=headers) as response:
             assert 'phaseline_service_up{service="build"} 1.0' in await response.text()
-        line = json.loads(server.log.splitlines()[0])
+        from_library, line = map(json.loads, server.log.splitlines()[:2])
+        assert from_library["level"] == "error"
         assert (line["flowId"], line["activityId"], "KeyError: '键'" in line["message"]) == (flow.id, "broken", True)
 
 
@@ -53,6 +55,8 @@ async def test_tokens_logs_metrics_and_retention(tmp_path):
         ('jwt = {issuer = "a", audience = "b", jwks_url = "http://idp.example"}', "jwt.jwks_url: expected an https"),
         ('cors_origins = ["*"]', "no wildcard"),
         ('retention = "soon"', "retention: "),
+        ("retention = 30", "retention: expected a duration with its unit"),
+        ('retention = "30"', "retention: expected a duration with its unit"),
     ],
 )
 def test_a_bad_setting_is_refused_without_its_secret(tmp_path, text, message):

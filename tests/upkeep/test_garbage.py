@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -106,6 +107,26 @@ async def test_a_named_store_is_swept_only_by_its_sole_user(site, rig, scheme):
     enlist(copy, store)
     with pytest.raises(Conflict, match="copy on "):
         await site.gc()
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+async def test_the_blobs_of_a_lost_journal_are_not_left_to_a_new_one(site, rig, lose):
+    await site.finished("a")
+    await rig.close()
+    lose(site.data / "journal.db")
+    with pytest.raises(Unavailable, match="missing or empty, but its blobs are there"):
+        await Orchestrator(site.data).__aenter__()
+
+
+async def test_nor_are_those_in_a_named_store(site, rig):
+    url = rig.options["vfs"] = str(rig.folder / "store")
+    await site.finished("a")
+    await rig.close()
+    (site.data / "journal.db").unlink()
+    async with Orchestrator(site.data, vfs=url):
+        pass
+    with pytest.raises(Conflict, match="other data directories"):
+        collect_garbage(site.data, url)
 
 
 async def test_a_data_directorys_own_blobs_are_not_swept_once_another_uses_them(site, rig):

@@ -1,12 +1,14 @@
 """The commands and the server as real processes, on a disk that really fills."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from phaseline import Client, Unavailable
@@ -63,6 +65,8 @@ async def test_a_full_disk_loses_nothing_even_during_recovery_p10(tmp_path, disk
             fill(disk)
             with pytest.raises(Unavailable, match="disk is full"):
                 await client.start("test", flow_id="refused")
+            async with aiohttp.request("GET", f"{server.url}/metrics") as response:
+                assert re.search(r"phaseline_failed_commits_total [1-9]", await response.text())
             with pytest.raises(Unavailable, match="No space left"):
                 await client.start("test", files={"in": bytes(6000)})
             told = run(tmp_path, "backup", disk.path / "copy", *data, code=1, inside=disk.inside)

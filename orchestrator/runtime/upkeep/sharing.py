@@ -24,6 +24,18 @@ def enlist(data_dir: Path, blobs: BlobStore) -> None:
         raise Unavailable(f"{data_dir} cannot be recorded as a user of the blob store {blobs.url}: {error}") from error
 
 
+def expect_no_lost_journal(journal: Path) -> None:
+    """A new journal names none of the blobs of one that was lost, so `gc` would delete them all."""
+    if journal.is_file() and journal.stat().st_size:
+        return
+    if (journal.parent / "blobs" / "sha256").exists():
+        raise Unavailable(
+            f"{journal} is missing or empty, but its blobs are there; restore it from a backup, "
+            "or use another data directory"
+        )
+    (journal.parent / _IDENTITY).unlink(missing_ok=True)  # A named store then still lists the lost one as a user.
+
+
 def expect_sole_user(data_dir: Path, blobs: BlobStore, *, is_its_own: bool) -> None:
     users = blobs.users()
     is_enlisted = users.pop(_name_of(data_dir), None) is not None
