@@ -19,7 +19,6 @@ from phaseline.executors.service.snapshots import Manifests
 from phaseline.executors.skill import Skill
 from phaseline.vfs.store import BlobStore
 
-
 _FAREWELL_S = 3
 
 

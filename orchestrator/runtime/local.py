@@ -22,7 +22,6 @@ from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.vfs.blobs import Blobs
 from phaseline.vfs.manifest import Tree
 
-
 Result = TypeVar("Result")
 
 _STORE_AGAIN_S = 0.5
