@@ -35,7 +35,7 @@ class Message(BaseModel):
     def parse(cls, data: bytes | str | Json) -> Self:
         """From its text, or from its decoded JSON."""
         try:
-            return cls.model_validate(msgspec.json.decode(data) if isinstance(data, bytes | str) else data)
+            return cls.model_validate(msgspec.json.decode(data) if isinstance(data, (bytes, str)) else data)
         except ValidationError as error:
             faults = (
                 ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
@@ -166,7 +166,11 @@ def attempt_body(assignment: Assignment, limits: Limits) -> dict[str, Json]:
         "steps": assignment.steps,
         "answers": assignment.answers,
         **({"agent": assignment.agent} if assignment.agent else {}),
-        "limits": {name: getattr(limits, name) for name in ("max_json_depth", "max_value_bytes", "max_file_bytes")},
+        "limits": {
+            "max_json_depth": limits.max_json_depth,
+            "max_value_bytes": limits.max_value_bytes,
+            "max_file_bytes": limits.max_file_bytes,
+        },
     }
 
 

@@ -100,9 +100,10 @@ def is_small(value: Json, within: int) -> bool:
     pending = [value]
     while pending and within >= 0:
         each = pending.pop()
-        within -= 8 + (len(each) if isinstance(each, str | list | dict) else 0)
-        if within >= 0 and isinstance(each, list | dict):
-            pending += [*each, *each.values()] if isinstance(each, dict) else each
+        kind = type(each)
+        within -= 8 + (len(each) if kind is str or kind in _NESTS else 0)
+        if within >= 0 and kind in _NESTS:
+            pending += [*each, *each.values()] if kind is dict else each
     return within >= 0
 
 

@@ -98,7 +98,7 @@ class Context:
         deadline_ms = self._assignment.deadline_ms
         return None if deadline_ms is None else datetime.fromtimestamp(deadline_ms / 1000, UTC)
 
-    @cached_property
+    @property
     def vfs(self) -> Files:
         return Files(self._attempt.workspace)
 

@@ -10,7 +10,6 @@ import logging
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
-from weakref import WeakKeyDictionary
 
 logger = logging.getLogger("phaseline")
 
@@ -38,10 +37,6 @@ class _Thread:
         with contextlib.suppress(RuntimeError):  # The loop has ended, so it holds nothing left to act on.
             self.loop.call_soon_threadsafe(function, *arguments)
 
-    def begin(self, job: Job) -> None:
-        self.tasks[job] = self.loop.create_task(job())
-        self.tasks[job].add_done_callback(lambda _: self.forget(job))
-
     def cancel(self, job: Job) -> None:
         if task := self.tasks.get(job):
             task.cancel()
@@ -59,16 +54,19 @@ class SkillLoop:
         self._thread = _Thread()
         self._lock = threading.Lock()
         self._waiting: dict[Job, None] = {}
-        self._begun_on: WeakKeyDictionary[Job, _Thread] = WeakKeyDictionary()
+        self._unscheduled: list[Job] = []
+        self._begun_on: dict[Job, _Thread] = {}
         self._watch: asyncio.TimerHandle | None = None
 
     def start(self, job: Job) -> Callable[[], None]:
         """Run `job` as a task, and return what cancels it."""
         with self._lock:
-            was_idle = not self._waiting  # Else the thread comes for the next job by itself.
             self._waiting[job] = None
-        if was_idle:
-            self._wake()
+            self._unscheduled.append(job)
+            is_first = len(self._unscheduled) == 1  # Else the thread has been woken already.
+        if is_first or self._watch is None:
+            self._watch_for_blocking()
+            self._home.call_soon(self._wake)  # Once for all the jobs of this turn.
         return lambda: self._cancel(job)
 
     def close(self) -> None:
@@ -77,21 +75,35 @@ class SkillLoop:
         self._retire()
 
     def _wake(self) -> None:
-        self._thread.call(self._begin_next, self._thread)
+        self._thread.call(self._schedule, self._thread)
+
+    def _watch_for_blocking(self) -> None:
         if self._watch is None:
             self._watch = self._home.call_later(_BLOCKED_S, self._check, self._thread.turns)
 
-    def _begin_next(self, thread: _Thread) -> None:
-        """One job for each turn of the loop, so that a job that blocks at once takes no other with it."""
+    def _schedule(self, thread: _Thread) -> None:
         with self._lock:
-            if thread.retired or not self._waiting:
+            if thread.retired:
                 return
-            job = next(iter(self._waiting))
-            del self._waiting[job]
-            thread.turns += 1
-            thread.begin(job)
-            self._begun_on[job] = thread
-        thread.loop.call_soon(self._begin_next, thread)
+            jobs, self._unscheduled = self._unscheduled, []
+        for job in jobs:
+            thread.tasks[job] = thread.loop.create_task(self._begin(job, thread))
+
+    async def _begin(self, job: Job, thread: _Thread) -> None:
+        """A job is taken only when its turn comes, so that one that blocks at once takes no other with it."""
+        try:
+            with self._lock:
+                if thread.retired or job not in self._waiting:
+                    return
+                del self._waiting[job]
+                thread.turns += 1
+                self._begun_on[job] = thread
+            try:
+                await job()
+            finally:
+                del self._begun_on[job]
+        finally:
+            thread.forget(job)
 
     def _cancel(self, job: Job) -> None:
         with self._lock:
@@ -106,8 +118,9 @@ class SkillLoop:
         if self._thread.turns == turns_before:
             logger.warning("an async skill is blocking its event loop; make it a plain `def`, or await in it")
             self._retire()
-            self._thread = _Thread()
-        self._wake()
+            self._thread, self._unscheduled = _Thread(), list(self._waiting)
+            self._wake()
+        self._watch_for_blocking()
 
     def _retire(self) -> None:
         with self._lock:

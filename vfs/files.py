@@ -38,7 +38,7 @@ class Files:
 
     async def write(self, path: StrPath, data: bytes | str) -> None:
         """Write bytes, or text as UTF-8."""
-        if not isinstance(data, bytes | bytearray | memoryview | str):
+        if not isinstance(data, (bytes, str, bytearray, memoryview)):
             raise TypeError(f"expected bytes or text, but found {type(data).__name__}; write_json takes JSON values")
         content, resolved = data.encode() if isinstance(data, str) else bytes(data), await self._reach(path)
         if self._workspace.fits_inline(len(content)):

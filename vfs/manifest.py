@@ -62,10 +62,10 @@ class FolderIndex(Struct):
 
     def add(self, path: str) -> None:
         for folder, name in paths.lineage(path):
-            known = self.names.setdefault(folder, {})
-            if name in known:
+            is_known = folder in self.names  # Then so are all the folders above it.
+            self.names.setdefault(folder, {})[name] = None
+            if is_known:
                 break
-            known[name] = None
 
     def of(self, folder: str) -> list[str]:
         return list(self.names.get(folder, ()))

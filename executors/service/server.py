@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator
+from functools import partial
 
 import msgspec
 from aiohttp import WSMsgType, web
@@ -145,9 +146,7 @@ class _Service:
         elif attempt and not worker.has(attempt.token):
             job = worker.prepare(attempt, channel)
             worker.start(job)
-            attending = worker.attend(job, min(2 * _QUICK_S, attempt.heartbeat_ms / 1000))
-            call_off = worker.tasks.spawn_later(_QUICK_S, lambda: _accept_unless_stopped(job, channel))
-            attending.add_done_callback(lambda _: call_off())
+            worker.attend(job, min(_QUICK_S, attempt.heartbeat_ms / 1000), partial(_accept_and_beat, job, channel))
 
 
 class _SocketChannel:
@@ -175,10 +174,11 @@ async def _quick_outcome(job: Job) -> dict[str, Json] | None:
     return None
 
 
-async def _accept_unless_stopped(job: Job, channel: _SocketChannel) -> None:
+async def _accept_and_beat(job: Job, channel: _SocketChannel) -> None:
     if not job.stopped.is_set():
         with contextlib.suppress(ConnectionError):
             await channel.send({"token": job.attempt.token, "accepted": True})
+    await job.beat()
 
 
 def _json(value: Json) -> web.Response:

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -20,6 +21,8 @@ from phaseline.executors.skill import Skill
 from phaseline.vfs.store import BlobStore
 
 _FAREWELL_S = 3
+
+Beat = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Worker:
@@ -80,9 +83,9 @@ class Worker:
     def has(self, token: str) -> bool:
         return token in self._jobs
 
-    def attend(self, job: Job, first_beat_after_s: float) -> asyncio.Task[None]:
+    def attend(self, job: Job, first_beat_after_s: float, beat: Beat | None = None) -> None:
         """Keep a job alive, and send its outcome by its line."""
-        return self.tasks.spawn(self._attend(job, first_beat_after_s))
+        self.tasks.spawn(self._attend(job, first_beat_after_s, beat or job.beat))
 
     def forget(self, job: Job) -> None:
         self._jobs.pop(job.attempt.token, None)
@@ -127,8 +130,8 @@ class Worker:
         if self._jobs.get(job.attempt.token) is not job:
             self.tasks.spawn(job.deliver())  # It is late, and only for the history.
 
-    async def _attend(self, job: Job, first_beat_after_s: float) -> None:
-        stop_beating = self.tasks.spawn_later(first_beat_after_s, job.beat)
+    async def _attend(self, job: Job, first_beat_after_s: float, beat: Beat) -> None:
+        stop_beating = self.tasks.spawn_later(first_beat_after_s, beat)
         try:
             await job.stopped.wait()
             if job.outcome:

@@ -7,8 +7,10 @@ its one sync. Nothing waits for company, so an idle journal adds no delay.
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from phaseline.orchestrator.core.errors import Unavailable
@@ -18,6 +20,11 @@ from phaseline.orchestrator.journal.store import Store
 from phaseline.orchestrator.journal.writer import Snapshot, Writer
 
 logger = logging.getLogger("phaseline")
+
+_ENOUGH_COMMITS = 32
+"""So many are written at once, while the loop goes on deciding, and not at the end of its turn."""
+
+_Batch = list[tuple[Commit, asyncio.Future[None]]]
 
 
 class EmbeddedJournal:
@@ -33,9 +40,9 @@ class EmbeddedJournal:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="phaseline-journal")
         self._listeners: list[Callable[[Sequence[Commit]], None]] = []
-        self._waiting: list[tuple[Commit, asyncio.Future[None]]] = []
+        self._waiting: _Batch = []
         self._snapshots: list[Snapshot] = []
-        self._flushing: asyncio.Task[None] | None = None
+        self._writing: asyncio.Future[list[int | None]] | None = None
 
     def append(self, commit: Commit) -> asyncio.Future[None]:
         durable = self._loop.create_future()
@@ -63,33 +70,44 @@ class EmbeddedJournal:
         return offsets[0]
 
     async def aclose(self) -> None:
-        while self._flushing:
-            await asyncio.shield(self._flushing)
+        self._flush()
+        while self._writing:
+            await asyncio.wait([self._writing])
         self._thread.shutdown()
         self.store.close()
         self._writer.close()
 
     def _flush_soon(self) -> None:
-        if self._flushing is None:
-            self._flushing = self._loop.create_task(self._flush())
+        if self._writing:
+            return
+        if len(self._waiting) >= _ENOUGH_COMMITS:
+            self._flush()
+            time.sleep(0)  # Lets the writer's thread begin.
+        elif len(self._waiting) + len(self._snapshots) == 1:
+            self._loop.call_soon(self._flush)
 
-    async def _flush(self) -> None:
+    def _flush(self) -> None:
+        if self._writing or not (self._waiting or self._snapshots):
+            return
         batch, snapshots = self._waiting, self._snapshots
         self._waiting, self._snapshots = [], []
-        try:
-            commits = [commit for commit, _ in batch]
-            positions = await self._loop.run_in_executor(self._thread, self._writer.write, commits, snapshots)
-        except Exception as error:
+        commits = [commit for commit, _ in batch]
+        self._writing = self._loop.run_in_executor(self._thread, self._writer.write, commits, snapshots)
+        self._writing.add_done_callback(partial(self._written, batch))
+
+    def _written(self, batch: _Batch, writing: asyncio.Future[list[int | None]]) -> None:
+        self._writing = None
+        if error := writing.exception():
             logger.error("the journal cannot be written: %s", error)
             for _, durable in batch:
                 durable.set_exception(Unavailable(f"the journal cannot be written: {error}"))
         else:
-            self._announce(batch, positions)
-        self._flushing = None
+            self._announce(batch, writing.result())
         if self._waiting or self._snapshots:
-            self._flush_soon()
+            self._flush()
+            time.sleep(0)
 
-    def _announce(self, batch: list[tuple[Commit, asyncio.Future[None]]], positions: list[int | None]) -> None:
+    def _announce(self, batch: _Batch, positions: list[int | None]) -> None:
         accepted = []
         for (commit, durable), position in zip(batch, positions, strict=True):
             if position is None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.records import CHILD_MARK
 from phaseline.orchestrator.journal.commits import Body, decode_body
-from phaseline.orchestrator.journal.writer import LAST_POSITION, Snapshot
+from phaseline.orchestrator.journal.writer import LAST_POSITION, Snapshot, runners_text
 
 _COMMITS = """SELECT position, coalesce(part, 0), coalesce(record_offset, position),
                      id, commit_id, last_seq, format, body
@@ -166,7 +166,7 @@ class Store:
 
     def busy_streams(self, duty: Duty, runners: Sequence[str] | None = None) -> list[str]:
         """Those with work in hand, or in the hands of just these runners."""
-        where, values = _where(("runners > ?", ""), ("runners = ?", runners and json.dumps(runners)), *duty.conditions)
+        where, values = _where(("runners > ?", ""), ("runners = ?", runners_text(runners or ())), *duty.conditions)
         return [row[0] for row in self._rows(f"SELECT id FROM {_ATTENTION} {where}", *values)]
 
     def runner_sets(self, duty: Duty) -> list[list[str]]:

@@ -1,12 +1,13 @@
 """Writing to the SQLite store: commits, and the read models that follow from them, in one transaction."""
 
-import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from phaseline.orchestrator.core.catalog import DefinitionSubmitted
@@ -19,32 +20,27 @@ from phaseline.orchestrator.core.flow.events import (
     RequestClosed,
     RequestOpened,
 )
-from phaseline.orchestrator.core.streams import Summary
 from phaseline.orchestrator.journal.commits import FORMAT, Body, Commit, encode_body
 
 KEY = "(SELECT key FROM streams WHERE id = ?)"
 LAST_POSITION = """SELECT max(coalesce((SELECT max(position) FROM commits), 0),
                               coalesce((SELECT value FROM facts WHERE name = 'position'), 0))"""
 
-_APPEND = """
-    INSERT INTO commits (position, stream, last_seq, commit_id, format, part, record_offset, record_key, body)
-    SELECT ?1, key, ?2, ?3, ?4, ?5, ?6, ?7, ?8 FROM streams
-    WHERE id = ?9 AND NOT purged AND coalesce(
-        (SELECT commit_id IS ?10 AND last_seq < ?2 FROM commits WHERE stream = key ORDER BY last_seq DESC LIMIT 1),
-        ?10 IS NULL)
-"""
-_NOTABLE = {FlowPlanned, RequestOpened, ApprovalGiven, RequestClosed, DefinitionSubmitted, PhaseRolledBack, FlowPurged}
+_VIEWS = Path(__file__).with_name("writing.sql").read_text()
+_COMMIT = "position, id, prev, last_seq, commit_id, format, body"
+_DIGEST = "definition_id, version, time_ms, has_summary, status, phase_id, stuck, runners, due_ms"
+_NO_FLOW, _NO_SUMMARY = ("", 0, 0), (0, "", "", "", "", 0)
+_AT_ONCE = 64
+"""Each number of rows is a statement of its own, and a connection caches 128."""
+_NOTABLE = {RequestOpened, ApprovalGiven, RequestClosed, DefinitionSubmitted, PhaseRolledBack, FlowPurged}
 
 
 class Origin(NamedTuple):
     """Where Kafka has a commit."""
 
-    partition: int | None = None
-    offset: int | None = None
-    key: bytes | None = None
-
-
-_HERE = Origin()
+    partition: int
+    offset: int
+    key: bytes
 
 
 class Snapshot(Struct, frozen=True):
@@ -80,16 +76,22 @@ class Writer:
         if not stored_format:
             schema = Path(__file__).with_name("schema.sql").read_text()
             self._db.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT")
+        self._refused: set[int] = set()
+        self._db.create_function("refuse", 1, self._refused.add)
+        self._db.executescript(_VIEWS)
         self._position: int = self._db.execute(LAST_POSITION).fetchone()[0]
 
     def write(self, commits: Sequence[Commit], snapshots: Sequence[Snapshot]) -> list[int | None]:
         """Each commit's position, or None for one that did not extend its stream."""
-        positions = []
+        is_routine = _NOTABLE.isdisjoint([type(event) for commit in commits for event in commit.body.events])
+        if is_routine and not snapshots and 0 < len(commits) <= _AT_ONCE:
+            return self._append(commits)  # A statement is a transaction by itself.
+        positions: list[int | None] = []
         with self._transaction():
-            for commit in commits:
-                positions.append(position := self._insert(commit, FORMAT, encode_body(commit.body), _HERE))
-                if position is not None:
-                    self._derive(commit.stream_id, commit.body, position, 0)
+            for batch in _batches(commits):
+                positions += self._append(batch)
+                if positions[-1] is not None:
+                    self._note(batch[-1].stream_id, batch[-1].body, positions[-1])
             self._keep(snapshots)
         return positions
 
@@ -102,15 +104,24 @@ class Writer:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
+    def _append(self, commits: Sequence[Commit]) -> list[int | None]:
+        """Store and digest them with one statement."""
+        positions, values = range(self._position + 1, self._position + 1 + len(commits)), list[object]()
+        for position, each in zip(positions, commits, strict=True):
+            values += position, each.stream_id, each.prev, each.last_seq, each.commit_id, FORMAT, encode_body(each.body)
+            values += _digest_of(each.body)
+        self._position = positions[-1]
+        self._refused.clear()
+        self._db.execute(_appending(f"{_COMMIT}, {_DIGEST}", len(commits)), values)
+        return [None if position in self._refused else position for position in positions]
+
     def _insert(self, commit: Commit, stored_format: int, body: bytes, origin: Origin) -> int | None:
-        """Its position, if it extends its stream's last commit."""
-        if commit.prev is None:
-            self._db.execute("INSERT OR IGNORE INTO streams (id) VALUES (?)", (commit.stream_id,))
-        row = (self._position + 1, commit.last_seq, commit.commit_id, stored_format, *origin, body)
-        if not self._db.execute(_APPEND, (*row, commit.stream_id, commit.prev)).rowcount:
-            return None
+        """Store a commit whose body is still to be read. Gives its position, if it extends its stream's last."""
         self._position += 1
-        return self._position
+        self._refused.clear()
+        row = (self._position, commit.stream_id, commit.prev, commit.last_seq, commit.commit_id, stored_format, body)
+        self._db.execute(_appending(f"{_COMMIT}, part, record_offset, record_key", 1), (*row, *origin))
+        return None if self._refused else self._position
 
     def _keep(self, snapshots: Sequence[Snapshot]) -> None:
         for each in snapshots:
@@ -131,16 +142,18 @@ class Writer:
             self._db.execute(f"DELETE FROM {table} WHERE stream = {KEY}", (stream_id,))
 
     def _derive(self, stream_id: str, body: Body, position: int, partition: int) -> None:
+        """Do for a commit that is stored already all that `write` does for its read models."""
+        if (digest := _digest_of(body)) != _NO_FLOW + _NO_SUMMARY:
+            sql = f"INSERT INTO digesting SELECT key, id, ?{', ?' * len(digest)} FROM streams WHERE id = ?"
+            self._db.execute(sql, (partition, *digest, stream_id))
+        self._note(stream_id, body, position)
+
+    def _note(self, stream_id: str, body: Body, position: int) -> None:
         execute, time_ms = self._db.execute, body.time_ms
         for event in body.events:
             if type(event) not in _NOTABLE:
                 continue
-            if type(event) is FlowPlanned:
-                execute(
-                    f"INSERT INTO flows (stream, id, definition_id, version, created_ms) VALUES ({KEY}, ?, ?, ?, ?)",
-                    (stream_id, stream_id, event.definition_id, event.version, time_ms),
-                )
-            elif type(event) is RequestOpened:
+            if type(event) is RequestOpened:
                 execute(
                     f"INSERT INTO requests VALUES (?, {KEY}, 'open', ?, ?, ?, '[]')",
                     (event.question.request_id, stream_id, time_ms, position, event.question.service),
@@ -158,17 +171,38 @@ class Writer:
             elif type(event) is PhaseRolledBack and event.version:
                 execute(f"UPDATE flows SET version = ? WHERE stream = {KEY}", (event.version, stream_id))
             elif type(event) is FlowPurged:
-                return self._purge(stream_id)
-        return self._summarize(stream_id, body.summary, partition) if body.summary else None
+                self._purge(stream_id)
+                return
 
-    def _summarize(self, stream_id: str, summary: Summary, partition: int) -> None:
-        execute = self._db.execute
-        execute(
-            f"UPDATE flows SET status = ?, phase_id = ?, stuck = ? WHERE stream = {KEY}",
-            (summary.status, summary.phase_id, summary.stuck, stream_id),
-        )
-        if summary.runners or summary.due_ms is not None:
-            runners = json.dumps(summary.runners) if summary.runners else None
-            execute(f"REPLACE INTO attention VALUES ({KEY}, ?, ?, ?)", (stream_id, partition, runners, summary.due_ms))
-        else:
-            execute(f"DELETE FROM attention WHERE stream = {KEY}", (stream_id,))
+
+def runners_text(runners: Sequence[str]) -> str | None:
+    """As the table `attention` has them."""
+    return msgspec.json.encode(runners).decode() if runners else None
+
+
+def _digest_of(body: Body) -> tuple[object, ...]:
+    flow = _NO_FLOW
+    for event in body.events:
+        if type(event) is FlowPlanned:
+            flow = event.definition_id, event.version, body.time_ms
+    if (summary := body.summary) is None:
+        return flow + _NO_SUMMARY
+    return *flow, 1, summary.status, summary.phase_id, summary.stuck, runners_text(summary.runners), summary.due_ms
+
+
+def _batches(commits: Sequence[Commit]) -> Iterator[list[Commit]]:
+    """Runs of commits, in which only the last may hold a notable event."""
+    batch: list[Commit] = []
+    for commit in commits:
+        batch.append(commit)
+        if len(batch) == _AT_ONCE or not _NOTABLE.isdisjoint(map(type, commit.body.events)):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+@cache
+def _appending(columns: str, rows: int) -> str:
+    row = f"(?{', ?' * columns.count(',')})"
+    return f"INSERT INTO appending ({columns}) VALUES {', '.join([row] * rows)}"

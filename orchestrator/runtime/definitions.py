@@ -1,7 +1,7 @@
 """Submitting and finding definitions."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from phaseline.orchestrator.core.errors import NotFound, Unavailable
 from phaseline.orchestrator.core.flow.frames import skeleton
 from phaseline.orchestrator.core.flow.views import timestamp
 from phaseline.orchestrator.core.plan import Child, Plan
+from phaseline.orchestrator.journal.commits import Commit
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.journal.store import DefinitionRow
 from phaseline.orchestrator.runtime.clock import Clock
@@ -31,9 +32,11 @@ class Definitions:
     def __init__(self, journal: Journal, clock: Clock, limits: Limits, *, arms_schedules: bool = True) -> None:
         self.streams = CommitLoop(catalog.Definitions(), journal, clock)
         self.plan = lru_cache(_CACHED_PLANS)(self._read_plan)
+        self.find = lru_cache(_CACHED_PLANS)(self._find)
         self._store = journal.store
         self._limits = limits
         self._arms_schedules = arms_schedules
+        journal.listen(self._on_commits)
 
     async def submit(
         self,
@@ -58,7 +61,7 @@ class Definitions:
         command = catalog.Submit(compiled.source, compiled.plan, compiled.digest, self._arms_schedules)
         return await self.streams.ask(catalog.stream_id(compiled.plan.id), None if dry_run else command, reply)
 
-    def find(self, definition_id: str, version: int | None = None) -> DefinitionRow:
+    def _find(self, definition_id: str, version: int | None = None) -> DefinitionRow:
         if row := self._store.definition(definition_id, version):
             return row
         if latest := self._store.definition(definition_id, None):
@@ -84,6 +87,10 @@ class Definitions:
         self.find(definition_id)
         rows = self._store.versions(definition_id, read_cursor(cursor, Position) or 0, limit + 1)
         return page(rows, limit, lambda row: row.version, _view)
+
+    def _on_commits(self, commits: Sequence[Commit]) -> None:
+        if any(catalog.is_definition(commit.stream_id) for commit in commits):
+            self.find.cache_clear()
 
     def _schedule(self, definition_id: str) -> dict[str, Json] | None:
         if self.plan(self.find(definition_id).digest).schedule is None:

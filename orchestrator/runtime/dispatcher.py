@@ -90,7 +90,8 @@ class Dispatcher:
         has_mail = (
             bool(flow.orders_due or flow.order) and self._membership.owns(flow.id) and self._couriers.look_after(flow)
         )
-        return self._look_after_parked(flow) or has_mail or watches_queued or bool(known)
+        has_parked = bool(flow.queues["parked"] or flow.id in self._with_parked) and self._look_after_parked(flow)
+        return has_parked or has_mail or watches_queued or bool(known)
 
     def close(self) -> None:
         self._closed = True

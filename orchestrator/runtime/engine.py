@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import shutil
 import traceback
-from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -99,7 +98,6 @@ class Engine:
         self.subscriptions = Subscriptions(journal, self.definitions.plan, clock)
         self.tool_sets = ToolSets(journal, clock, options.kit, options.limits)
         self.abilities = Abilities(options.skills, options.services, options.kafka is not None, self._agent_obstacles)
-        self._skills = ChainMap({AGENT_SKILL: options.kit.skill}, cast(dict[str, Skill], options.skills))
         around = Surroundings(membership.runner, options.limits, self._skill_version, self.tool_sets.digest)
         self.streams = CommitLoop(decide.Flows(self.definitions.plan, around), journal, clock)
         self._couriers = Couriers(self.streams, journal)
@@ -118,7 +116,7 @@ class Engine:
         self.local = LocalAttempts(
             self.streams,
             self.subscriptions,
-            self._skills,
+            self._skill,
             runner,
             blobs.patient(),
             options.limits,
@@ -205,9 +203,12 @@ class Engine:
             return self._schedules.fire(stream_id)
         return self.streams.ask(stream_id, Tick(), lambda flow, events: None)
 
+    def _skill(self, skill_id: str) -> Skill | None:
+        return self.options.kit.skill if skill_id == AGENT_SKILL else self.options.skills.get(skill_id)
+
     def _skill_version(self, policy: Policy, skill_id: str) -> str | None:
         if policy.executor == "local":
-            return skill.version if (skill := self._skills.get(skill_id)) else None
+            return skill.version if (skill := self._skill(skill_id)) else None
         if policy.executor == "queue":
             return self._membership.version_at(policy.service or "", skill_id)
         gate = self.outposts.gates.get(policy.service or "")

@@ -32,7 +32,7 @@ class LocalAttempts:
         self,
         flows: CommitLoop[Flow],
         subscriptions: Subscriptions,
-        skills: Mapping[str, Skill],
+        find_skill: Callable[[str], Skill | None],
         runner: Runner,
         blobs: Blobs,
         limits: Limits,
@@ -46,7 +46,7 @@ class LocalAttempts:
         self.call = call
         self.consult = consult
         self.running: set[_Attempt] = set()
-        self._skills = skills
+        self._find_skill = find_skill
         self._runner = runner
         self._loop = asyncio.get_running_loop()
         self._thread_id = threading.get_ident()
@@ -55,7 +55,7 @@ class LocalAttempts:
         """Start an attempt, and give what gives it up."""
         attempt = _Attempt(self, flow, execution)
         self.running.add(attempt)
-        if skill := self._skills.get(attempt.assignment.skill_id):
+        if skill := self._find_skill(attempt.assignment.skill_id):
             attempt.interrupt = self._runner.start(skill, attempt.assignment, attempt, attempt.report)
         else:  # The flow began under a process that had it.
             attempt.report(Failure(f'no skill "{attempt.assignment.skill_id}" is loaded', retryable=False))

@@ -54,7 +54,7 @@ def reply_before_commit(monkeypatch):
 
 @_caught_by("one history", first_seed=12)
 def append_ignores_prev(monkeypatch):
-    monkeypatch.setattr(writer, "_APPEND", writer._APPEND.replace("commit_id IS ?10 AND ", ""))
+    monkeypatch.setattr(writer, "_VIEWS", writer._VIEWS.replace("commit_id IS NEW.prev AND ", ""))
 
 
 @_caught_by("once")

@@ -52,7 +52,7 @@ class WatchedJournal(EmbeddedJournal):
 
     @property
     def is_writing(self) -> bool:
-        return self._flushing is not None
+        return bool(self._writing or self._waiting)
 
 
 class Jumper:

@@ -144,13 +144,19 @@ def _next_move(flow: Flow, phases: PhaseManager, now_ms: int, around: Surroundin
         return drain(flow, phases) or _follow_up(flow, phases, now_ms) or _start(flow, phases, now_ms, around)
     if not flow.has_visit:
         return phases.on_flow_started()
-    if (move := _follow_up(flow, phases, now_ms) or spending.move(flow)) or flow.held:
+    queues = flow.queues
+    # This is asked several times in each step, so what is rare is ruled out before it is called.
+    if (queues["faulted"] or queues["answered"] or flow.listeners) and (move := _follow_up(flow, phases, now_ms)):
         return move
+    if (flow.granted or flow.plan.budget or flow.order or queues["starved"]) and (move := spending.move(flow)):
+        return move
+    if flow.held:
+        return []
     for activity_id in flow.unblocked:
         return opening.open_activity(flow, flow.plan.activity[activity_id], around.limits)
-    if move := _start(flow, phases, now_ms, around):
+    if queues["ready"] and (move := activities.start(flow, flow.first("ready"), phases, now_ms, around)):
         return move
-    if flow.queues["fanned"] and (execution := flow.fan_to_move()):
+    if queues["fanned"] and (execution := flow.fan_to_move()):
         return fans.move_fan(flow, execution)
     move = phases.on_activity_settled()
     if move or flow.attempts or flow.needs_person or any(flow.queues[stage] for stage in WORKING_STAGES):

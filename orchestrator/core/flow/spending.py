@@ -12,8 +12,7 @@ _FIELDS = {"tokens": {"type": "integer"}, "cost": {"type": "number"}}
 
 
 def move(flow: Flow) -> list[Event]:
-    if not (flow.budget or flow.order or flow.queues["starved"]):
-        return []
+    """For a flow that has a budget, a parent, or work that is starved."""
     is_spent = budgets.is_spent(flow)
     for execution in flow.in_stages("delegated", "blocked") if budgets.limited(flow) else ():
         child = execution.child

@@ -153,7 +153,7 @@ class Flow(Struct, dict=True):
     def status(self) -> Status:
         if self.ending:
             return self.ending
-        return "paused" if self.held or self.needs_person else "running"
+        return "paused" if self.held or (not self.attempts and self.needs_person) else "running"
 
     @property
     def needs_person(self) -> bool:
@@ -229,4 +229,4 @@ class Flow(Struct, dict=True):
 
     def derive(self, *parts: object) -> str:
         """Hex digits that only this flow has for these parts, and that nobody can guess."""
-        return hashlib.sha256(repr((self.salt, parts)).encode()).hexdigest()
+        return hashlib.blake2s(repr((self.salt, parts)).encode()).hexdigest()

@@ -11,7 +11,6 @@ from phaseline.bridge.messages import BadMessage, Report
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.core.errors import Invalid, PhaselineError, Unavailable
-from phaseline.orchestrator.core.flow.attempts import expect_untaken
 from phaseline.orchestrator.core.flow.commands import Claim
 from phaseline.orchestrator.journal.commits import Damaged
 from phaseline.orchestrator.runtime.cluster.queues import Queues
@@ -119,9 +118,7 @@ class Feed:
 
     async def _report(self, token: Token, message: dict[str, Json]) -> Json:
         engine, reception = self._engine, self._engine.outposts.reception
-        await reception.admit(token)
-        if isinstance(worker := message.get("worker"), str):
-            await engine.streams.read(token.flow_id, lambda flow: expect_untaken(flow, token.attempt_id, worker))
+        await reception.admit(token, worker if isinstance(worker := message.get("worker"), str) else None)
         self._queues.heard(token)
         try:
             report = Report.parse(

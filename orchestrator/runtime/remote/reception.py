@@ -10,13 +10,14 @@ from phaseline.bridge.outcomes import Ask, Call, Failure, Outcome, Success
 from phaseline.bridge.values import Json
 from phaseline.executors.tracebacks import storable
 from phaseline.orchestrator.core.errors import Conflict, Invalid, PhaselineError
+from phaseline.orchestrator.core.flow.attempts import expect_untaken
 from phaseline.orchestrator.core.flow.scope import VariablesAt
 from phaseline.orchestrator.core.flow.state import Flow
 from phaseline.orchestrator.journal.port import Journal
 from phaseline.orchestrator.runtime.commit_loop import CommitLoop
 from phaseline.orchestrator.runtime.remote.desks import AttemptDesk, Consultant, Desk, Standing
 from phaseline.orchestrator.runtime.remote.errands import Errand
-from phaseline.orchestrator.runtime.remote.tokens import Token
+from phaseline.orchestrator.runtime.remote.tokens import Token, not_a_token
 from phaseline.orchestrator.runtime.remote.verification import Verifier
 from phaseline.orchestrator.runtime.subscriptions import Subscriptions
 from phaseline.vfs import paths
@@ -54,11 +55,20 @@ class Reception:
             self.relay(token)
         return self.desk_of(token)
 
-    async def admit(self, token: Token) -> None:
-        """Refuse a token that is not ours. Afterwards this node knows of its attempt, even if it was behind."""
-        if token not in self.errands and not await self._flows.read(token.flow_id, token.is_known):
+    async def admit(self, token: Token, worker: str | None = None) -> None:
+        """Refuse a token that is not ours, or another worker's. Afterwards this node knows of its attempt."""
+        if token in self.errands and worker is None:
+            return
+
+        def is_known(flow: Flow) -> bool:
+            if (known := token.is_known(flow)) and worker is not None:
+                expect_untaken(flow, token.attempt_id, worker)
+            return known
+
+        if not await self._flows.read(token.flow_id, is_known):
             await self._journal.catch_up()
-            await self._flows.read(token.flow_id, token.check)
+            if not await self._flows.read(token.flow_id, is_known):
+                raise not_a_token()
 
     def desk_of(self, token: Token) -> Desk:
         if errand := self.errands.get(token):

@@ -41,10 +41,6 @@ class Token(NamedTuple):
     def is_known(self, flow: Flow) -> bool:
         return flow.seq >= self.attempt_id and hmac.compare_digest(self.proof, Token.issue(flow, self.reference).proof)
 
-    def check(self, flow: Flow) -> None:
-        if not self.is_known(flow):
-            raise not_a_token()
-
     def __str__(self) -> str:
         return f"{base64.urlsafe_b64encode(self.flow_id.encode()).decode().rstrip('=')}.{self.reference}.{self.proof}"
 

@@ -1,0 +1,50 @@
+-- A row that is inserted into one of these views runs its triggers. So a batch can be one statement, which the writer's
+-- thread runs beside the event loop, without taking turns at Python's interpreter.
+
+PRAGMA temp_store = MEMORY;
+
+-- What a commit tells the tables that list flows. Python binds NULL slowly, so '' and 0 stand for what is absent.
+CREATE TEMP VIEW digesting (
+    stream, id, part, definition_id, version, time_ms, has_summary, status, phase_id, stuck, runners, due_ms
+) AS VALUES (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+
+CREATE TEMP TRIGGER digest INSTEAD OF INSERT ON digesting BEGIN
+    INSERT INTO flows (stream, id, definition_id, version, created_ms)
+    SELECT NEW.stream, NEW.id, NEW.definition_id, NEW.version, NEW.time_ms WHERE NEW.definition_id != '';
+
+    SELECT RAISE(IGNORE) WHERE NOT NEW.has_summary;
+
+    -- Most summaries change only the phase, which is in no index.
+    UPDATE flows SET phase_id = NEW.phase_id WHERE stream = NEW.stream;
+    UPDATE flows SET status = NEW.status, stuck = NEW.stuck
+    WHERE stream = NEW.stream AND (status, stuck) IS NOT (NEW.status, NEW.stuck);
+
+    DELETE FROM attention WHERE stream = NEW.stream AND (runners, due_ms) IS NOT (NEW.runners, NEW.due_ms);
+    INSERT OR IGNORE INTO attention
+    SELECT NEW.stream, NEW.part, NEW.runners, NEW.due_ms WHERE coalesce(NEW.runners, NEW.due_ms) IS NOT NULL;
+END;
+
+-- A commit, which is stored and digested only if it extends its stream's last one.
+CREATE TEMP VIEW appending (
+    position, id, prev, last_seq, commit_id, format, body, part, record_offset, record_key,
+    definition_id, version, time_ms, has_summary, status, phase_id, stuck, runners, due_ms
+) AS VALUES (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+
+CREATE TEMP TRIGGER append INSTEAD OF INSERT ON appending BEGIN
+    INSERT OR IGNORE INTO streams (id) SELECT NEW.id WHERE NEW.prev IS NULL;
+
+    INSERT INTO commits (position, stream, last_seq, commit_id, format, part, record_offset, record_key, body)
+    SELECT NEW.position, key, NEW.last_seq, NEW.commit_id, NEW.format, NEW.part, NEW.record_offset, NEW.record_key,
+           NEW.body
+    FROM streams WHERE id = NEW.id AND NOT purged AND coalesce(
+        (SELECT commit_id IS NEW.prev AND last_seq < NEW.last_seq
+         FROM commits WHERE stream = key ORDER BY last_seq DESC LIMIT 1),
+        NEW.prev IS NULL);
+
+    SELECT refuse(NEW.position) WHERE NOT changes();
+
+    INSERT INTO digesting
+    SELECT stream, NEW.id, 0, NEW.definition_id, NEW.version, NEW.time_ms,
+           NEW.has_summary, NEW.status, NEW.phase_id, NEW.stuck, NEW.runners, NEW.due_ms
+    FROM commits WHERE position = NEW.position AND (NEW.has_summary OR NEW.definition_id != '');
+END;
