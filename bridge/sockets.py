@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import aiohttp
-import msgspec
 
+from phaseline.bridge.framing import Framer
 from phaseline.bridge.messages import Addressed, BadMessage, Report
 from phaseline.bridge.tasks import Tasks
 from phaseline.bridge.transports import (
@@ -22,8 +22,6 @@ from phaseline.bridge.transports import (
 )
 from phaseline.bridge.values import Json
 
-Socket: TypeAlias = "aiohttp.ClientWebSocketResponse[bool]"
-
 _SOCKET_PING_S = 10
 
 
@@ -35,7 +33,7 @@ class SocketTransport(HttpTransport):
     ) -> None:
         super().__init__(http, url, options, max_bytes)
         self._receiver = receiver
-        self._opening: asyncio.Task[Socket] | None = None
+        self._opening: asyncio.Task[Framer] | None = None
         self._answers: dict[str, asyncio.Future[Answer]] = {}
         self._tasks = Tasks()
 
@@ -43,7 +41,7 @@ class SocketTransport(HttpTransport):
         if self._opening is None:
             self._opening = self._tasks.spawn(self._open())
         socket = await asyncio.shield(self._opening)
-        if socket.closed:
+        if socket.websocket.closed:
             raise NotDelivered("the socket has closed")
         answer = self._answers[token] = asyncio.Future[Answer]()
         try:
@@ -64,10 +62,10 @@ class SocketTransport(HttpTransport):
     async def close(self) -> None:
         await self._tasks.aclose()
 
-    async def _open(self) -> Socket:
+    async def _open(self) -> Framer:
         try:
             async with asyncio.timeout(_SOCKET_PING_S):
-                socket: Socket = await self._http.ws_connect(
+                websocket = await self._http.ws_connect(
                     self._url + "/v1/attempts", heartbeat=_SOCKET_PING_S, max_msg_size=self._max_bytes, **self._options
                 )
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -75,13 +73,14 @@ class SocketTransport(HttpTransport):
             if isinstance(error, aiohttp.WSServerHandshakeError) and error.status < 500 and error.status != 429:
                 raise Refused(f"it answered {error.status} to opening a WebSocket at /v1/attempts") from error
             raise NotDelivered(describe(error)) from error
+        socket = Framer(websocket)
         self._tasks.spawn(self._listen(socket))
         return socket
 
-    async def _listen(self, socket: Socket) -> None:
+    async def _listen(self, socket: Framer) -> None:
         trouble = "the socket closed"
         try:
-            async for frame in socket:
+            async for frame in socket.websocket:
                 if frame.type is aiohttp.WSMsgType.ERROR:
                     trouble = f"the socket broke: {describe(frame.data)}"
                 else:
@@ -93,9 +92,9 @@ class SocketTransport(HttpTransport):
             for answer in self._answers.values():
                 if not answer.done():
                     answer.set_exception(Broken(trouble, unreachable=True))
-            self._tasks.spawn(socket.close())
+            self._tasks.spawn(socket.websocket.close())
 
-    def _take(self, socket: Socket, data: str | bytes) -> None:
+    def _take(self, socket: Framer, data: str | bytes) -> None:
         """Raises `BadMessage` only if no attempt can be blamed, which ends the socket."""
         try:
             report = Report.parse(data)
@@ -116,7 +115,7 @@ class SocketTransport(HttpTransport):
         answer = self._answers.get(token)
         return None if answer is None or answer.done() else answer
 
-    async def _pass_on(self, socket: Socket, token: str, report: Report) -> None:
+    async def _pass_on(self, socket: Framer, token: str, report: Report) -> None:
         ack = await self._receiver(token, report)
         if report.id is not None:
             await _write(
@@ -124,6 +123,6 @@ class SocketTransport(HttpTransport):
             )
 
 
-async def _write(socket: Socket, message: dict[str, Json]) -> None:
+async def _write(socket: Framer, message: dict[str, Json]) -> None:
     with contextlib.suppress(ConnectionError):  # The listener finds out too, and tells those who wait.
-        await socket.send_frame(msgspec.json.encode(message), aiohttp.WSMsgType.TEXT)
+        await socket.send(message)

@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import WSMsgType, web
 from aiohttp.typedefs import Handler
 
+from phaseline.bridge.framing import Framer
 from phaseline.bridge.listening import is_loopback, listen, shows
 from phaseline.bridge.messages import Ack, AttemptMessage, BadMessage, Order
 from phaseline.bridge.values import Json
@@ -153,13 +154,10 @@ class _SocketChannel:
     def __init__(self, socket: web.WebSocketResponse) -> None:
         self.is_open = True
         self.exchanges = Exchanges()
-        self._socket = socket
+        self.send = Framer(socket).send
 
     async def exchange(self, message: dict[str, Json]) -> Ack:
         return await self.exchanges.run(message, self.send)
-
-    async def send(self, message: dict[str, Json]) -> None:
-        await self._socket.send_frame(msgspec.json.encode(message), WSMsgType.TEXT)
 
     def close(self) -> None:
         self.is_open = False
