@@ -49,17 +49,22 @@ async def times_at(engine: Orchestrator, marks: list[int], **config: Any) -> lis
     return list((await flow.result())["times"])
 
 
-async def long_flow(steps: int, *, remote: bool) -> None:
-    marks = [EARLY, EARLY + WINDOW, steps - WINDOW, steps]
+async def step_ms(windows: list[int], *, remote: bool) -> list[float]:
+    """In a new engine, the mean time of a step between each mark of one flow and the next."""
     with tempfile.TemporaryDirectory() as directory, Servers(__file__) as servers:
         services = {TARGET: servers.service("ws")} if remote else None
         async with Orchestrator(directory, skills=[count], services=services) as engine:
-            times = await times_at(engine, marks, **routed("remote") if remote else {})
-    early, late = ((end - start) * 1000 / WINDOW for start, end in (times[:2], times[2:]))
-    mean = (times[-1] - times[0]) * 1000 / (steps - EARLY)
-    print(
-        f"| {'Remote' if remote else 'Local'} | {early:.2f} ms | {late:.2f} ms | {late / early:.2f} | {mean:.2f} ms |"
-    )
+            times = await times_at(engine, windows, **routed("remote") if remote else {})
+    return [1000 * (times[at + 1] - times[at]) / (windows[at + 1] - windows[at]) for at in range(len(windows) - 1)]
+
+
+def long_flow(steps: int) -> None:
+    print(f"| A step | at {EARLY} | at {steps:,} | ratio | mean of all |\n|---|---|---|---|---|")
+    for name, remote in (("Local", False), ("Remote", True)):
+        # The short flow comes straight after the long one's end, since a machine's speed drifts over minutes.
+        mean, late = uvloop.run(step_ms([EARLY, steps - WINDOW, steps], remote=remote))
+        (early,) = uvloop.run(step_ms([EARLY, EARLY + WINDOW], remote=remote))
+        print(f"| {name} | {early:.2f} ms | {late:.2f} ms | {late / early:.2f} | {mean:.2f} ms |", flush=True)
 
 
 async def fill(directory: str, flows: int) -> None:
@@ -117,9 +122,7 @@ def main() -> None:
         return
     if options.size < 3 * WINDOW:
         parser.error(f"--size must be at least {3 * WINDOW}")
-    print(f"| A step | at {EARLY} | at {options.size:,} | ratio | mean of all |\n|---|---|---|---|---|")
-    for remote in (False, True):
-        uvloop.run(long_flow(options.size, remote=remote))
+    long_flow(options.size)
     print()
     many_flows(options.size)
 
