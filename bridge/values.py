@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Mapping
 from enum import Enum
+from itertools import chain
 from typing import Any, TypeAlias
 
 import msgspec
@@ -19,6 +20,7 @@ Json: TypeAlias = Any
 
 _LEAVES = frozenset({str, int, bool, type(None)})
 _NESTS = frozenset({dict, list})
+_PLAIN = _LEAVES | _NESTS | {float}
 
 
 class NotJson(ValueError):
@@ -31,21 +33,9 @@ class PastLimit(NotJson):
 
 def checked(value: object, what: str, limits: Limits) -> Json:
     """A private, plain copy of `value`, which may hold pydantic models. `what` names it in errors."""
-    # Most values are plain already, which a round trip shows far more quickly than a walk.
+    plain = value if _is_plain(value, what, limits) else _plain(value, limits.max_json_depth, what, limits)
     try:
-        copy = _round_trip(value, what, limits)
-        if copy == value and _nests_within(copy, limits.max_json_depth):
-            return copy
-    except PastLimit:
-        raise
-    except (NotJson, RecursionError):
-        pass
-    return _round_trip(_plain(value, limits.max_json_depth, what, limits), what, limits)
-
-
-def _round_trip(value: object, what: str, limits: Limits) -> Json:
-    try:
-        encoded = msgspec.json.encode(value)
+        encoded = msgspec.json.encode(plain)
         if len(encoded) <= limits.max_value_bytes:
             return msgspec.json.decode(encoded)
     except (ValueError, TypeError, OverflowError, msgspec.MsgspecError) as error:
@@ -53,14 +43,23 @@ def _round_trip(value: object, what: str, limits: Limits) -> Json:
     raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, of {len(encoded):,} bytes,"))
 
 
-def _nests_within(value: Json, depth: int) -> bool:
-    level = [value] if type(value) in _NESTS else []
-    while level and depth:
-        level = [
-            item for each in level for item in (each.values() if type(each) is dict else each) if type(item) in _NESTS
-        ]
-        depth -= 1
-    return not level
+def _is_plain(value: object, what: str, limits: Limits) -> bool:
+    """Most values are, and looking at a whole level at once shows that far more quickly than `_plain` would."""
+    level: list[Any] = [value]
+    items = 0
+    for _ in range(limits.max_json_depth + 1):
+        kinds = set(map(type, level))
+        if kinds <= _LEAVES:
+            return True
+        if not kinds <= _PLAIN:
+            return False
+        if float in kinds and not all(math.isfinite(each) for each in level if type(each) is float):
+            return False
+        nests = [each.values() if type(each) is dict else each for each in level if type(each) in _NESTS]
+        if (items := items + sum(map(len, nests))) > limits.max_value_bytes // 2:  # Each takes two bytes or more.
+            raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, with {items:,} items or more,"))
+        level = list(chain.from_iterable(nests))
+    return False
 
 
 def _plain(value: object, depth_left: int, where: str, limits: Limits) -> Json:
