@@ -173,7 +173,7 @@ async def _quick_outcome(job: Job) -> dict[str, Json] | None:
 
 
 async def _accept_and_beat(job: Job, channel: _SocketChannel) -> None:
-    if not job.stopped.is_set():
+    if channel.is_open and not job.stopped.is_set():
         with contextlib.suppress(ConnectionError):
             await channel.send({"token": job.attempt.token, "accepted": True})
     await job.beat()

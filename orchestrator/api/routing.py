@@ -125,7 +125,7 @@ class Route:
         stream.content_length = len(body)
         try:
             await stream.prepare(request)
-            await write(stream, body)
+            await write(stream, b"" if request.method == "HEAD" else body)
         except (TimeoutError, ConnectionError):
             if request.transport:
                 request.transport.abort()
