@@ -103,6 +103,10 @@ def test_the_snapshot_format_rises_when_the_state_changes_shape():
     assert (decide.Flows.snapshot_format, digest) == (4, "5f55f5b30889")
 
 
+def test_what_is_derived_from_a_stored_salt_never_changes():
+    assert Flow("any", salt="salt").derive("execution", 3, "a")[:16] == "3e5ed935bffb7210"
+
+
 async def test_a_data_directory_has_one_engine_at_a_time(rig):
     await rig.open()
     kafka = rig.options.get("kafka")
