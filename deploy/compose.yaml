@@ -30,7 +30,7 @@ x-node: &node
   environment:
     <<: *member-environment
     PHASELINE_TOKEN: ${PHASELINE_TOKEN:?set PHASELINE_TOKEN to the bearer token that the nodes will require}
-    # Optional, as JSON: tokens with roles, and an identity provider; see docs/operations.md.
+    # Optional, as JSON: tokens with roles, and an identity provider; see docs/cli.md.
     PHASELINE_TOKENS: ${PHASELINE_TOKENS:-}
     PHASELINE_JWT: ${PHASELINE_JWT:-}
     PHASELINE_DEFINITIONS: /opt/definitions

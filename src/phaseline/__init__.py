@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Invalid,
         NotFound,
         PhaselineError,
+        Unauthorized,
         Unavailable,
     )
     from phaseline.orchestrator.core.resources import Event, FlowState, Request
@@ -46,6 +47,7 @@ __all__ = [
     "Reply",
     "Request",
     "Retry",
+    "Unauthorized",
     "Unavailable",
     "skill",
     "tool",
@@ -69,6 +71,7 @@ _HOMES = {
         "Invalid",
         "NotFound",
         "PhaselineError",
+        "Unauthorized",
         "Unavailable",
     ),
     "orchestrator.core.resources": ("Event", "FlowState", "Request"),

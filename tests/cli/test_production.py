@@ -5,7 +5,7 @@ import json
 import aiohttp
 import pytest
 
-from phaseline import Client, NotFound, PhaselineError
+from phaseline import Client, NotFound, PhaselineError, Unauthorized
 from phaseline.orchestrator.cli.access_settings import access_from
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.settings import load_settings
@@ -32,6 +32,9 @@ async def test_tokens_logs_metrics_and_retention(tmp_path):
             await ana.submit({"definitionId": "d", "phases": [phase("one", "broken")]})
             with pytest.raises(PhaselineError, match='"board" has the role viewer'):
                 await board.start("d")
+            with pytest.raises(Unauthorized):
+                async with Client(server.url, token="wrong") as stranger:
+                    await stranger.start("d")
             flow = await ana.start("d")
             with pytest.raises(NotFound, match=flow.id):
                 for _ in range(20_000):
