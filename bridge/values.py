@@ -9,7 +9,6 @@ import json
 import math
 from collections.abc import Mapping
 from enum import Enum
-from itertools import chain
 from typing import Any, TypeAlias
 
 import msgspec
@@ -21,6 +20,9 @@ Json: TypeAlias = Any
 _LEAVES = frozenset({str, int, bool, type(None)})
 _NESTS = frozenset({dict, list})
 _PLAIN = _LEAVES | _NESTS | {float}
+_FEW_NESTS = 64
+_ESTIMATE_SLACK = 5
+"""`is_small` takes a list of digits for less than this many times its size."""
 
 
 class NotJson(ValueError):
@@ -46,19 +48,25 @@ def checked(value: object, what: str, limits: Limits) -> Json:
 def _is_plain(value: object, what: str, limits: Limits) -> bool:
     """Most values are, and looking at a whole level at once shows that far more quickly than `_plain` would."""
     level: list[Any] = [value]
-    items = 0
+    repeats = 0
     for _ in range(limits.max_json_depth + 1):
         kinds = set(map(type, level))
         if kinds <= _LEAVES:
+            # What holds one list many times over can be small in memory, and too large even to encode.
+            if repeats and not is_small(value, _ESTIMATE_SLACK * limits.max_value_bytes):
+                raise PastLimit(limits.exceeded("max_value_bytes", what))
             return True
         if not kinds <= _PLAIN:
             return False
         if float in kinds and not all(math.isfinite(each) for each in level if type(each) is float):
             return False
-        nests = [each.values() if type(each) is dict else each for each in level if type(each) in _NESTS]
-        if (items := items + sum(map(len, nests))) > limits.max_value_bytes // 2:  # Each takes two bytes or more.
-            raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, with {items:,} items or more,"))
-        level = list(chain.from_iterable(nests))
+        nests = [each for each in level if type(each) in _NESTS]
+        if (count := len(nests)) > _FEW_NESTS:  # Or a cycle would multiply at each level.
+            nests = list(dict(zip(map(id, nests), nests, strict=True)).values())
+            repeats += count - len(nests)
+        level = [item for each in nests for item in (each.values() if type(each) is dict else each)]
+        if len(level) > limits.max_value_bytes // 2:  # Each takes two bytes or more.
+            raise PastLimit(limits.exceeded("max_value_bytes", f"{what}, with {len(level):,} items or more,"))
     return False
 
 

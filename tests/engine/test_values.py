@@ -26,7 +26,8 @@ def doubled(times):
     [
         (lambda: cycle(1), "max_json_depth"),
         (lambda: (cycle(1000),), "max_json_depth"),
-        (lambda: cycle(1000), "max_value_bytes"),
+        (lambda: cycle(2), "max_json_depth"),
+        (lambda: cycle(1000), "max_json_depth"),
         (lambda: doubled(40), "max_value_bytes"),
         (lambda: {"a": [1.5, float("nan")]}, r"it.a\[1\] is nan"),
         (lambda: [{"a": {1, 2}}], r"it\[0\].a has the type set"),
@@ -34,7 +35,12 @@ def doubled(times):
 )
 def test_what_has_no_end_or_no_json_form_is_refused(make, message):
     with pytest.raises(NotJson, match=message):
-        checked(make(), "it", Limits(max_value_bytes=4_000_000))
+        checked(make(), "it", Limits(max_value_bytes=100_000))
+
+
+def test_a_value_that_repeats_a_list_may_fill_the_limit():
+    value = [[0] * 100] * 100
+    assert checked(value, "it", Limits(max_value_bytes=20_201)) == value
 
 
 def test_the_depth_limit_is_exact_and_order_is_kept():
