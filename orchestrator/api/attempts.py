@@ -11,6 +11,7 @@ from pydantic import Field
 from phaseline.bridge.listening import bearer
 from phaseline.bridge.messages import BadMessage, Report
 from phaseline.orchestrator.api.downloads import TAR, send_file, send_stream, send_tar
+from phaseline.orchestrator.api.load import body_of
 from phaseline.orchestrator.api.routing import Call, reply
 from phaseline.orchestrator.core.bodies import BlobQuery, Body, Query, VariablesQuery
 from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound, Unreadable
@@ -117,7 +118,7 @@ def _readable(call: Call[Any], standing: Standing, wanted: Iterable[tuple[str, s
 
 async def _store_body(call: Call[Query], desk: Desk, name: str, *, inline: bool = True) -> File:
     await desk.standing()  # Nothing is stored for an attempt that no longer counts.
-    return await call.engine.intake.store(name, call.request.content.iter_any(), inline=inline)
+    return await call.engine.intake.store(name, body_of(call.request), inline=inline)
 
 
 def _token(call: Call[Any]) -> Token:

@@ -1,13 +1,16 @@
 """Back-pressure: what the requests in progress may hold between them."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from aiohttp import web
 
 from phaseline.bridge.limits import Limits
 from phaseline.orchestrator.core.errors import Unavailable
+
+Piece = TypeVar("Piece")
 
 STALL_S = 30.0
 """How long a client may send none of its body, or take none of its reply."""
@@ -58,9 +61,14 @@ async def write(response: web.StreamResponse, data: bytes) -> None:
             await response.write(data[start : start + _PIECE_BYTES])
 
 
-async def receive(chunk: Awaitable[bytes]) -> bytes:
+async def receive(piece: Awaitable[Piece]) -> Piece:
     try:
         async with asyncio.timeout(STALL_S):
-            return await chunk
+            return await piece
     except TimeoutError:
         raise web.HTTPRequestTimeout(text=f"no more of the body came for {STALL_S:g} s") from None
+
+
+async def body_of(request: web.Request) -> AsyncIterator[bytes]:
+    while not request.content.at_eof():
+        yield request.content.read_nowait() or await receive(request.content.readany())

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.callers import Caller, Role
-from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, receive, write
+from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, write
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -51,9 +51,7 @@ class Call(Generic[Q]):
     async def read(self, limit_name: str, times: int = 1) -> bytes:
         """The body, if it is within so many times a limit."""
         limits, body = self.engine.options.limits, bytearray()
-        content = self.request.content
-        while not content.at_eof():
-            chunk = content.read_nowait() or await receive(content.readany())
+        async for chunk in body_of(self.request):
             self.hold(chunk)
             body += chunk
             if len(body) > times * getattr(limits, limit_name):

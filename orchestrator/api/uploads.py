@@ -20,7 +20,8 @@ async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str,
     fields: dict[str, Json] = {}
     files: list[tuple[str, File]] = []
     try:
-        async for part in await call.request.multipart():
+        form = await call.request.multipart()
+        while (part := await receive(form.next())) is not None:
             if not isinstance(part, BodyPartReader):
                 raise Unreadable("the form holds a nested multipart")
             if part.filename:

@@ -103,6 +103,9 @@ async def test_a_client_that_stalls_gives_up_what_it_holds(rig, api, monkeypatch
     ):
         assert (await unread.readexactly(12), await unsent.readexactly(12)) == (b"HTTP/1.1 200", b"HTTP/1.1 408")
         await shown(api, "buffered_bytes", 0)
+    form = "POST /v1/flows HTTP/1.1\r\nContent-Length: 2000\r\nContent-Type: multipart/form-data; boundary=b"
+    async with sent(api, form, b"--b\r\n") as unsent:
+        assert await unsent.readexactly(12) == b"HTTP/1.1 408"
 
 
 async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):
