@@ -5,11 +5,10 @@ real folders, and the names after them only go down, or through links that keep 
 inside a folder therefore depends on that link alone, and no chain of them can lead out, however it came together.
 """
 
-import hashlib
 from pathlib import PurePath
 
 from phaseline.vfs import paths
-from phaseline.vfs.manifest import File
+from phaseline.vfs.manifest import File, digest_of_bytes
 
 _MAX_TARGET_BYTES = 1023
 """The most that macOS takes."""
@@ -17,7 +16,7 @@ _MAX_TARGET_BYTES = 1023
 
 def link_to(target: str) -> File:
     data = target.encode()
-    return File("sha256:" + hashlib.sha256(data).hexdigest(), len(data), data, link=target)
+    return File(digest_of_bytes(data), len(data), data, link=target)
 
 
 def is_storable(target: str) -> bool:

@@ -17,6 +17,10 @@ from phaseline.vfs.versions import Versions
 FOLDER = "folder"
 
 
+def digest_of_bytes(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
 def whole(folder: str) -> str:
     """What stands in recorded reads for all that is under a folder: its path and one more `/`, as no file's has."""
     return folder + "/"
@@ -126,14 +130,14 @@ class Tree(ABC):
         """
         if folder := whole_folder(path):
             lines = sorted(f"{each}\t{file.fingerprint}" for each, file in self.walk(folder))
-            return "sha256:" + hashlib.sha256("\n".join(lines).encode()).hexdigest()
+            return digest_of_bytes("\n".join(lines).encode())
         if file := self.get(path):
             return file.fingerprint
         return FOLDER if self.is_folder(path) else None
 
     def listing_digest(self, folder: str) -> str:
         names = "\n".join(sorted(path for path, _ in self.walk(folder)))
-        return "sha256:" + hashlib.sha256(names.encode()).hexdigest()
+        return digest_of_bytes(names.encode())
 
 
 class Snapshot(Tree):

@@ -4,7 +4,6 @@ Whatever it learns from the snapshot is recorded, so that the engine can later t
 """
 
 import errno
-import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 
 from phaseline.vfs import links, paths
 from phaseline.vfs.blobs import INLINE_BYTES, Blobs, BlobWriter
-from phaseline.vfs.manifest import Changes, File, Overlay, Tree, same_content, whole
+from phaseline.vfs.manifest import Changes, File, Overlay, Tree, digest_of_bytes, same_content, whole
 
 _INLINE_BYTES_PER_ATTEMPT = 8 * 1024 * 1024
 """Past this, small files go to the blob store too, which bounds the size of one event."""
@@ -85,7 +84,7 @@ class Workspace:
 
     def write(self, path: str, data: bytes) -> None:
         if self.fits_inline(len(data)) and len(data) <= self.max_file_bytes:
-            self.stage(path, File("sha256:" + hashlib.sha256(data).hexdigest(), len(data), data))
+            self.stage(path, File(digest_of_bytes(data), len(data), data))
         else:
             with self.create(path) as writer:
                 writer.write(data)

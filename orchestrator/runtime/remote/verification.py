@@ -1,7 +1,6 @@
 """What comes from another process is checked before any event holds it."""
 
 import asyncio
-import hashlib
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from phaseline.orchestrator.core.errors import Unavailable
 from phaseline.orchestrator.core.flow.scratch import write_faults
 from phaseline.vfs import links, paths
 from phaseline.vfs.blobs import INLINE_BYTES
-from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree
+from phaseline.vfs.manifest import Changes, File, Manifest, Snapshot, Tree, digest_of_bytes
 from phaseline.vfs.store import BlobStore
 
 
@@ -54,8 +53,7 @@ class Verifier:
         if file.link is not None and (file.data != file.link.encode() or file.executable):
             raise BadMessage(f"{path} is a link, so its data must be its target, and it cannot be executable")
         if file.data is not None and not (
-            file.size == len(file.data) <= INLINE_BYTES
-            and file.digest == "sha256:" + hashlib.sha256(file.data).hexdigest()
+            file.size == len(file.data) <= INLINE_BYTES and file.digest == digest_of_bytes(file.data)
         ):
             raise BadMessage(f"the data of {path} does not have its size and digest, or is over {INLINE_BYTES} bytes")
 

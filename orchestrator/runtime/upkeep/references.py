@@ -1,6 +1,5 @@
 """The blobs that commits name. Neither search knows of any kind of event, so a new one cannot be forgotten."""
 
-import hashlib
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from phaseline.orchestrator.journal.commits import Body, Damaged
 from phaseline.orchestrator.journal.store import Stored
 from phaseline.orchestrator.runtime.upkeep.reading import Frozen
 from phaseline.vfs.blobs import BadBlob
-from phaseline.vfs.manifest import File
+from phaseline.vfs.manifest import File, digest_of_bytes
 
 _DIGEST = re.compile(rb"sha256:[0-9a-f]{64}")
 
@@ -48,7 +47,7 @@ class References:
         for file in _files_in(body) if b'"digest"' in stored.data else ():
             if file.data is None and _DIGEST.fullmatch(file.digest.encode()):
                 self.needed.setdefault(file.digest, Need(file.size, stored.stream_id))
-            elif file.data is None or (_digest(file.data), len(file.data)) != (file.digest, file.size):
+            elif file.data is None or (digest_of_bytes(file.data), len(file.data)) != (file.digest, file.size):
                 message = f"the file {file.digest} in the commit that ends at event {stored.last_seq} has been altered"
                 self.problems.append(Problem(stored.stream_id, message))
 
@@ -61,7 +60,7 @@ def references_in(store: Frozen, present: Container[str], *, is_replica: bool = 
             digest for digest in map(bytes.decode, _DIGEST.findall(stored.data)) if digest in present
         )
         if is_replica and len(stored.data) >= MAX_RECORD_BYTES:  # Kafka has only a pointer to it.
-            found.needed.setdefault(_digest(stored.data), Need(len(stored.data), stored.stream_id))
+            found.needed.setdefault(digest_of_bytes(stored.data), Need(len(stored.data), stored.stream_id))
     for _, stream_id, is_purged in store.streams():
         found.flows += "/" not in stream_id and not is_purged
         try:
@@ -91,7 +90,3 @@ def _files_in(body: Body) -> Iterator[File]:
             left += value.values()
         elif isinstance(value, list | tuple):
             left += value
-
-
-def _digest(data: bytes) -> str:
-    return "sha256:" + hashlib.sha256(data).hexdigest()
