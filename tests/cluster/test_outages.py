@@ -46,7 +46,9 @@ async def test_while_kafka_is_down_commands_get_503_and_afterwards_all_goes_on(k
         assert [await entries(flow, "execution_completed") for flow in flows] == [[], []]
         await asyncio.to_thread(kafka.start)
         assert [await flow.result() for flow in flows] == [2, 2]
-        assert (len(cluster.runs()), await node.is_ready()) == (4, True)
+        # Kafka may deliver a task twice across an outage. It is then the same attempt, and counts once.
+        assert (len(set(cluster.runs())), await node.is_ready()) == (4, True)
+        assert [len(await entries(flow, "execution_completed")) for flow in flows] == [2, 2]
         with pytest.raises(NotFound):
             await client.flow("refused").state()
 
