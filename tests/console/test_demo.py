@@ -113,6 +113,8 @@ async def test_tabs_share_connections_and_recover_from_a_restart(tmp_path, page,
             await asyncio.to_thread(server.start)
             await flow.respond("reject", comment="leave out members")
             await flow.wait()
+            if has_shared_workers:  # A worker is not taken offline, so its stream is back before the tabs are.
+                await expect(page.get_by_text("The server cannot be reached. This page")).to_have_count(0)
             await page.context.set_offline(False)
             for tab in tabs:
                 await expect(tab.get_by_text("was rolled back")).to_have_count(1)

@@ -66,6 +66,8 @@ export function connect() {
   port.onmessage = ({ data }: MessageEvent<News>) => hear(data);
   setInterval(tell, SIGN_OF_LIFE_MS);
   document.addEventListener("visibilitychange", tell);
+  // The stream may have come back while this tab's own requests still failed.
+  addEventListener("online", () => void refreshAll());
   addEventListener("pagehide", () => port?.postMessage(null));
   tell();
 }
