@@ -4,7 +4,6 @@ A value is checked and copied where it enters, so what the engine holds equals w
 and no caller keeps a reference into it.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from phaseline.bridge.limits import Limits
+from phaseline.vfs.manifest import digest_of_bytes
 
 Json: TypeAlias = Any
 
@@ -99,7 +99,7 @@ def copied(value: Json) -> Json:
 
 def digest_of(value: object) -> str:
     """A digest that ignores the order of keys."""
-    return "sha256:" + hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+    return digest_of_bytes(msgspec.json.encode(value, order="sorted"))
 
 
 def is_small(value: Json, within: int) -> bool:

@@ -148,7 +148,7 @@ def _next_move(flow: Flow, phases: PhaseManager, now_ms: int, around: Surroundin
     # This is asked several times in each step, so what is rare is ruled out before it is called.
     if (queues["faulted"] or queues["answered"] or flow.listeners) and (move := _follow_up(flow, phases, now_ms)):
         return move
-    if (flow.granted or flow.plan.budget or flow.order or queues["starved"]) and (move := spending.move(flow)):
+    if (flow.budget or flow.order or queues["starved"]) and (move := spending.move(flow)):
         return move
     if flow.held:
         return []
