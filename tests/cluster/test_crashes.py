@@ -30,15 +30,21 @@ async def drive(clients, flow_id):
     assert (await acknowledged(clients, lambda client: client.flow(flow_id).wait(5))).status == "completed"
 
 
-async def lost_attempts(client, flow_ids):
-    """Checks that each result counted once, and gives the activities whose attempts were lost on the way."""
-    lost = set()
+async def held_in(process, cluster, client, definition_id):
+    """A flow whose attempt stays in a process until it is released, so that killing the process is sure to hit one."""
+    for _ in range(40):
+        flow = await client.start(definition_id)
+        (run,) = await eventually(lambda: cluster.runs(flow))  # noqa: B023
+        if run.pid == process.process.pid:
+            return flow.id
+    raise AssertionError("the process was given no attempt")
+
+
+async def check_counted_once(client, flow_ids):
     for flow in map(client.flow, flow_ids):
         history, state = await flow.history(), await flow.state()
         assert [each.activityId for each in history if each.type == "execution_completed"] == NAMES
         assert (state.output, state.vars["ok"]["comment"]) == (6, flow.id)
-        lost |= {each.activityId for each in history if each.type == "attempt_failed"}
-    return lost
 
 
 @pytest.mark.timeout(900)
@@ -52,16 +58,25 @@ async def test_under_500_flows_killing_a_node_a_worker_and_the_broker_loses_and_
         await asyncio.gather(cluster.topics.has_members("activity", 2), cluster.topics.has_members("tasks.work", 2))
         async with doomed.client() as one, survivor.client() as other, asyncio.TaskGroup() as group:
             await one.submit(DEFINITION)
+            await one.submit({"definitionId": "on-a-node", "activities": [local("a", "held")]})
+            await one.submit({"definitionId": "on-a-worker", "activities": [queued("a", "held", retryCount=0)]})
+            held = [
+                await held_in(doomed, cluster, one, "on-a-node"),
+                await held_in(worker, cluster, one, "on-a-worker"),
+            ]
             for flow_id, clients in zip(flow_ids, itertools.cycle([(one, other), (other, one)])):
                 group.create_task(drive(list(clients), flow_id))
             for runs, crash in [(300, doomed.kill), (1000, worker.kill), (2200, kafka.restart)]:
                 await eventually(lambda: len(cluster.runs()) >= runs, 200)  # noqa: B023
                 await asyncio.to_thread(crash)
+        cluster.release()
         await asyncio.to_thread(doomed.start)
         await eventually(lambda: agree(doomed, survivor))
         async with doomed.client() as client:
-            in_turn = [lost_attempts(client, flow_ids[start::20]) for start in range(20)]
-            assert set().union(*await asyncio.gather(*in_turn)), "the kills hit no attempt"
+            await asyncio.gather(*(check_counted_once(client, flow_ids[start::20]) for start in range(20)))
+            for flow in map(client.flow, held):
+                assert await flow.result() == len(await entries(flow, "attempt_failed")) + 1 > 1
+                assert len(await entries(flow, "execution_completed")) == 1
 
 
 async def test_a_node_frozen_past_its_group_timeout_corrupts_nothing(tmp_path, shared_servers):
