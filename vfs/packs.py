@@ -8,7 +8,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from phaseline.vfs.blobs import AT_ONCE, CHUNK_BYTES
 from phaseline.vfs.manifest import File
@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 PACK = "application/x-phaseline-pack"
 
 Read: TypeAlias = Callable[[File], AsyncGenerator[bytes, None]]
+Receive: TypeAlias = Callable[[int], Awaitable[bytes]]
+"""Gives up to so many bytes of a stream, and none at its end."""
 Store: TypeAlias = Callable[[AsyncIterable[bytes]], Awaitable[File]]
 
 _SIZE = re.compile(rb"[0-9]{1,18}\n")
@@ -25,10 +27,6 @@ _SIZE = re.compile(rb"[0-9]{1,18}\n")
 
 class BadPack(ValueError):
     """A stream that is not a whole pack."""
-
-
-class Stream(Protocol):
-    async def read(self, count: int, /) -> bytes: ...
 
 
 class Frame(NamedTuple):
@@ -61,9 +59,9 @@ async def framed(frames: Iterable[Frame], read: Read) -> AsyncGenerator[bytes, N
                 yield large.tail
 
 
-async def unpack(stream: Stream, store: Store) -> list[File]:
+async def unpack(receive: Receive, store: Store) -> list[File]:
     """Store each blob of a pack, and give them in order."""
-    reader, stored = _Reader(stream), []
+    reader, stored = _Reader(receive), []
     waiting: list[bytes] = []
     while True:
         size = await reader.size()
@@ -79,13 +77,13 @@ async def unpack(stream: Stream, store: Store) -> list[File]:
 
 
 class _Reader:
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
         self._ahead = b""
 
     async def size(self) -> int | None:
         """That of the next blob, or None at the end."""
-        while b"\n" not in self._ahead and len(self._ahead) < 20 and (more := await self._stream.read(20)):
+        while b"\n" not in self._ahead and len(self._ahead) < 20 and (more := await self._receive(20)):
             self._ahead += more
         if not self._ahead:
             return None
@@ -97,7 +95,7 @@ class _Reader:
     async def chunks(self, size: int) -> AsyncIterator[bytes]:
         while size:
             chunk, self._ahead = self._ahead[:size], self._ahead[size:]
-            if not (chunk := chunk or await self._stream.read(min(size, CHUNK_BYTES))):
+            if not (chunk := chunk or await self._receive(min(size, CHUNK_BYTES))):
                 raise BadPack(f"it ends {size:,} bytes before the end of a blob")
             size -= len(chunk)
             yield chunk

@@ -90,7 +90,7 @@ class RelayedBlobs(Blobs):
         # After a broken connection, only what is still missing.
         wanted = {digest: self._seen_at.get(digest, "/") for digest in digests if digest not in self._here}
         async with self._transfer("fetch", json={"blobs": wanted}) as response:
-            await unpack(response.content, self._keep)
+            await unpack(response.content.read, self._keep)
         if damaged := wanted.keys() - self._here:
             raise OSError(errno.EIO, f"the orchestrator's blob {min(damaged)} does not have that digest")
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from phaseline.bridge.listening import bearer
 from phaseline.bridge.messages import BadMessage, Report
 from phaseline.orchestrator.api.downloads import TAR, send_file, send_stream, send_tar
-from phaseline.orchestrator.api.load import body_of
+from phaseline.orchestrator.api.load import body_of, receive
 from phaseline.orchestrator.api.routing import Call, reply
 from phaseline.orchestrator.core.bodies import BlobQuery, Body, Query, VariablesQuery
 from phaseline.orchestrator.core.errors import Forbidden, Invalid, NotFound, Unreadable
@@ -88,8 +88,9 @@ async def get_blob(call: Call[BlobQuery]) -> web.StreamResponse:
 
 async def put_blobs(call: Call[Query]) -> web.Response:
     await (await _desk(call)).standing()
+    store = partial(call.engine.intake.store, "a blob", inline=False)
     try:
-        files = await unpack(call.request.content, partial(call.engine.intake.store, "a blob", inline=False))
+        files = await unpack(lambda count: receive(call.request.content.read(count)), store)
     except BadPack as error:
         raise Unreadable(f"the body is not a pack: {error}") from None
     return reply({"items": [{"digest": file.digest, "size": file.size} for file in files], "nextCursor": None})

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from phaseline.orchestrator.api.load import write_or_drop
 from phaseline.orchestrator.api.problems import STREAMING
 from phaseline.orchestrator.api.routing import Call
 from phaseline.orchestrator.core.bodies import FileQuery
@@ -57,11 +58,10 @@ async def send_stream(
     async with aclosing(chunks):
         first = await anext(chunks, b"")  # A missing blob is still told as a problem.
         call.request[STREAMING] = True
-        await response.prepare(call.request)
-        if call.request.method != "HEAD":
-            await response.write(first)
+        if await write_or_drop(call.request, response, first) and call.request.method != "HEAD":
             async for chunk in chunks:
-                await response.write(chunk)
+                if not await write_or_drop(call.request, response, chunk):
+                    break
     return response
 
 

@@ -61,6 +61,18 @@ async def write(response: web.StreamResponse, data: bytes) -> None:
             await response.write(data[start : start + _PIECE_BYTES])
 
 
+async def write_or_drop(request: web.Request, response: web.StreamResponse, data: bytes) -> bool:
+    """Begins the response if need be. False if the client has stalled or gone."""
+    try:
+        await response.prepare(request)
+        await write(response, b"" if request.method == "HEAD" else data)
+    except (TimeoutError, ConnectionError):
+        if request.transport:
+            request.transport.abort()  # A connection that is only closed would wait to send what it holds.
+        return False
+    return True
+
+
 async def receive(piece: Awaitable[Piece]) -> Piece:
     try:
         async with asyncio.timeout(STALL_S):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.callers import Caller, Role
-from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, write
+from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, write_or_drop
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -121,12 +121,7 @@ class Route:
         request.app[LOAD].hold(request, len(body), may_refuse=self.method == "GET" and self.path != "/metrics")
         stream = web.StreamResponse(status=response.status, headers=response.headers)
         stream.content_length = len(body)
-        try:
-            await stream.prepare(request)
-            await write(stream, b"" if request.method == "HEAD" else body)
-        except (TimeoutError, ConnectionError):
-            if request.transport:
-                request.transport.abort()
+        await write_or_drop(request, stream, body)
         return stream
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:

@@ -106,6 +106,10 @@ async def test_a_client_that_stalls_gives_up_what_it_holds(rig, api, monkeypatch
     form = "POST /v1/flows HTTP/1.1\r\nContent-Length: 2000\r\nContent-Type: multipart/form-data; boundary=b"
     async with sent(api, form, b"--b\r\n") as unsent:
         assert await unsent.readexactly(12) == b"HTTP/1.1 408"
+    flow = await rig.session.start("test", files={"large": bytes(30_000_000)})
+    async with sent(api, f"GET /v1/flows/{flow.id}/files/inputs/large HTTP/1.1") as unread:
+        assert await unread.readexactly(12) == b"HTTP/1.1 200"
+        await shown(api, "http_requests", 1)
 
 
 async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):

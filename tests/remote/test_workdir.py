@@ -1,5 +1,6 @@
 """`ctx.workdir` in whole flows, and the routes that carry its files."""
 
+import asyncio
 import base64
 import hashlib
 import io
@@ -202,7 +203,7 @@ async def test_a_tar_has_links_executable_bits_and_the_folders_that_git_needs(ri
     assert (narrow.status, "leads out of /p/bin" in (await narrow.json())["detail"]) == (422, True)
 
 
-async def test_packs_carry_only_what_the_attempt_may_read_and_store(rig, site, scripted, send):
+async def test_packs_carry_only_what_the_attempt_may_read_and_store(rig, site, scripted, send, monkeypatch):
     rig.options["limits"] = Limits(max_file_bytes=len(LARGE))
     session, private = await rig.open(), LARGE[::-1]
     flow = await site.start(session, site.task("work"), files={"large": LARGE, "small": b"small"})
@@ -223,6 +224,14 @@ async def test_packs_carry_only_what_the_attempt_may_read_and_store(rig, site, s
     assert stored["items"] == [{"digest": digest(blob), "size": len(blob)} for blob in blobs]
     for body, status in [(b"5\nabc", 400), (b"-1\n", 400), (b"7" * 100, 400), (packed(LARGE + b"!"), 413)]:
         assert (await send(attempt, "POST", "blobs", "/store", data=io.BytesIO(body))).status == status
+
+    async def stalling():
+        yield b"5\nabc"
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as briefly:
+        briefly.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
+        assert (await send(attempt, "POST", "blobs", "/store", data=stalling())).status == 408
 
     files = {f"/{number}": blob for number, blob in enumerate(stored["items"])}
     await send(attempt, "POST", "callback", json={"result": 1, "files": files})
