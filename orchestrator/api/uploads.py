@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from aiohttp import BodyPartReader
+from aiohttp import BodyPartReader, parse_content_disposition
 from aiohttp.http import HttpProcessingError
 
 from phaseline.bridge.values import Json
@@ -24,8 +24,8 @@ async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str,
         while (part := await receive(form.next())) is not None:
             if not isinstance(part, BodyPartReader):
                 raise Unreadable("the form holds a nested multipart")
-            if part.filename:
-                files.append((part.filename, await call.engine.intake.store(part.filename, _chunks(part))))
+            if name := _file_name(part):
+                files.append((name, await call.engine.intake.store(name, _chunks(part))))
             elif part.name in fields:
                 raise Unreadable(f"the form gives {part.name} twice")
             else:
@@ -33,6 +33,12 @@ async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str,
     except (ValueError, AssertionError, RuntimeError, HttpProcessingError) as error:  # All are aiohttp's for bad forms.
         raise Unreadable(f"the form cannot be read: {error}") from None
     return fields, files
+
+
+def _file_name(part: BodyPartReader) -> str | None:
+    """Browsers and curl write a quote as %22 in `filename`. In `filename*`, aiohttp has decoded it already."""
+    _, parameters = parse_content_disposition(part.headers.get("Content-Disposition"))
+    return part.filename and (part.filename if "filename*" in parameters else part.filename.replace("%22", '"'))
 
 
 async def _field(call: Call[Query], part: BodyPartReader) -> Json:

@@ -181,6 +181,16 @@ async def test_a_broken_body_and_a_missing_blob_are_problems(api, rig, gated):
     )
 
 
+@pytest.mark.embedded_only
+async def test_a_file_in_a_form_keeps_a_name_with_quotes(api, gated):
+    parts = {'name="definitionId"': "gated", 'filename="a %22b%22 5%.txt"': "1", "filename*=UTF-8''c%2522%22": "2"}
+    form = "".join(f"--x\r\nContent-Disposition: form-data; {head}\r\n\r\n{text}\r\n" for head, text in parts.items())
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    flow = await api("POST", "/v1/flows", 201, data=f"{form}--x--\r\n", headers=headers)
+    listed = (await api("GET", f"{FLOW}/files", ids=flow))["items"]
+    assert [each["path"] for each in listed] == ['/inputs/a "b" 5%.txt', '/inputs/c%22"']
+
+
 async def test_fsspec_reads_a_flows_files(api, gated):
     flow = await paused_flow(api, flowId="订单 #1", files={"a/数据 ?.csv": "x,y\n" * 5000, "a/b/c": "c", "empty": ""})
 
