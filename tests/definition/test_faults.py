@@ -172,6 +172,7 @@ def test_structure(phases, entries, path, words):
         ({"budget": {"cost": 0}}, "budget.cost", "more than 0"),
         ({"compensateOn": ["FAIL", "CANCELED"]}, "compensateOn[1]", 'did you mean "CANCEL"'),
         ({"schedule": {"cron": "61 * * * *"}}, "schedule.cron", "bad minute"),
+        ({"schedule": {"cron": "0 0 */20 * MON#2"}}, "schedule.cron", "matches no day"),
         ({"schedule": {"cron": "* * * * *", "timezone": "Europe/Pariss"}}, "schedule.timezone", '"Europe/Paris"?'),
         ({"metadata": {"at": object()}}, "", "definition.metadata.at has the type object"),
     ],

@@ -166,7 +166,8 @@ def _schedule(schedule: models.Schedule, path: Path, findings: Findings) -> plan
 
     if not is_faulty(schedule, "cron"):
         try:
-            CronSim(schedule.cron, datetime(2000, 1, 1))
+            if next(CronSim(schedule.cron, datetime(2000, 1, 1)), None) is None:
+                findings.add((*path, "cron"), f"{shown(schedule.cron)} matches no day of the calendar")
         except (CronSimError, ValueError) as error:
             message = f'{shown(schedule.cron)} is not a cron expression such as "0 9 * * MON-FRI": {str(error).lower()}'
             findings.add((*path, "cron"), message)
