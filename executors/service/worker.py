@@ -112,11 +112,14 @@ class Worker:
         await self._until_idle(_FAREWELL_S)
 
     async def _until_idle(self, within_s: float) -> None:
+        async def idle() -> None:
+            while self._jobs:
+                self.changed.clear()
+                await self.changed.wait()
+
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(within_s):
-                while self._jobs:
-                    self.changed.clear()
-                    await self.changed.wait()
+            # This task may have been cancelled, and before Python 3.11.3 `asyncio.timeout` would cancel it again.
+            await asyncio.wait_for(idle(), within_s)
 
     def _ended(self, job: Job, outcome: Outcome) -> None:
         if job.outcome:

@@ -63,9 +63,8 @@ class _Notices:
         for pause in self._pauses:
             pause.set()
         try:
-            async with asyncio.timeout(_LAST_CHANCE_S):
-                for queue in self._queues.values():
-                    await queue.join()
+            # This task has been cancelled, and before Python 3.11.3 `asyncio.timeout` would cancel it again.
+            await asyncio.wait_for(asyncio.gather(*(queue.join() for queue in self._queues.values())), _LAST_CHANCE_S)
         except TimeoutError:
             logger.warning("stopping with notices unsent")
 

@@ -57,7 +57,8 @@ def test_an_sdist_carries_the_console_into_a_wheel_that_needs_no_node(source, tm
     assert (done := build(source, tmp_path, "--sdist")).returncode == 0, done.stdout + done.stderr
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
         assert not [name for name in sdist.getnames() if "node_modules" in name]
-        sdist.extractall(tmp_path / "unpacked", filter="data")
+        sdist.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4.
+        sdist.extractall(tmp_path / "unpacked")
     unpacked = next((tmp_path / "unpacked").iterdir())
     assert build(unpacked, tmp_path, "--wheel", PHASELINE_RELEASE="1", **WITHOUT_NODE).returncode == 0
     page, notices = fetched(tmp_path, "/", "/assets/notices.txt")
