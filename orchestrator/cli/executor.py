@@ -15,7 +15,7 @@ from phaseline.orchestrator.cli.equipment import equipment_for
 from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
-from phaseline.orchestrator.cli.process import collect_garbage_rarely, reserve_stdout, run_async
+from phaseline.orchestrator.cli.process import reserve_stdout, run_async
 from phaseline.orchestrator.cli.service_settings import check_secret
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.cli.traces import export_traces
@@ -70,7 +70,6 @@ def _work(settings: Settings, source: Callable[[Worker], AbstractAsyncContextMan
             print(f"Phaseline is {doing} {place}", file=stdout, flush=True)
             await asyncio.Event().wait()
 
-    collect_garbage_rarely()
     try:
         run_async(work())
     except (CannotServe, KafkaTrouble) as error:

@@ -35,6 +35,7 @@ def as_command() -> Iterator[None]:
     # Both signals stop a command in the same way, even in a shell's background job, which starts with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    gc.set_threshold(_COLLECT_EVERY_OBJECTS)  # Modules stay for ever, and most else is freed at once.
     try:
         yield
     except SystemExit as ending:
@@ -71,13 +72,8 @@ def run_async(main: Coroutine[Any, Any, Result]) -> Result:
         from asyncio import run
     else:
         from uvloop import run
+    gc.freeze()  # The modules are loaded by now. Or every full collection would walk them, and the one at exit too.
     return run(main)
-
-
-def collect_garbage_rarely() -> None:
-    """For a process that serves, once its modules are loaded: they stay for ever, and most else is freed at once."""
-    gc.freeze()
-    gc.set_threshold(_COLLECT_EVERY_OBJECTS)
 
 
 def reserve_stdout() -> TextIO:

@@ -13,7 +13,7 @@ from phaseline.orchestrator.cli.access_settings import access_from
 from phaseline.orchestrator.cli.equipment import Equipment, equipment_for
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
-from phaseline.orchestrator.cli.process import collect_garbage_rarely, reserve_stdout, run_async
+from phaseline.orchestrator.cli.process import reserve_stdout, run_async
 from phaseline.orchestrator.cli.project import check_together, definitions_in
 from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.cli.traces import export_traces
@@ -40,7 +40,6 @@ def serve_with(settings: Settings) -> None:
     equipment = equipment_for(files, settings)
     export_traces("phaseline")
     options = replace(equipment.options(settings, kafka), retention_ms=settings.retention)
-    collect_garbage_rarely()
     run_async(_serve(options, partial(_submit, files, equipment), settings, access, stdout))
 
 
