@@ -9,7 +9,7 @@ from typing import Any
 sys.path.append(str(Path(__file__).parents[1]))  # deploy/ is no part of the installed package.
 
 from deploy.local.kafka import Kafka
-from deploy.local.process import HOST, Process, free_ports
+from deploy.local.process import HOST, Process, free_port
 
 TARGET = "bench"
 """The name of the service or the queue."""
@@ -25,13 +25,13 @@ class Servers(ExitStack):
 
     def service(self, scheme: str) -> str:
         """Its URL."""
-        (port,) = free_ports(1)
+        port = free_port()
         self._phaseline("executor", "--skills", self._skills, "--port", str(port))
         return f"{scheme}://{HOST}:{port}"
 
     def server(self, data_dir: Path, service_url: str) -> str:
         """Its URL."""
-        (port,) = free_ports(1)
+        port = free_port()
         self._phaseline(
             "serve", "--data-dir", str(data_dir), "--port", str(port), "--service", f"{TARGET}={service_url}"
         )

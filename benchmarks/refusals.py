@@ -13,7 +13,7 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1]))  # deploy/ is no part of the installed package.
 
-from deploy.local.process import HOST, Process, free_ports
+from deploy.local.process import HOST, Process, free_port
 
 MIB = 1024 * 1024
 FILE_BYTES = 64 * MIB
@@ -103,7 +103,7 @@ def outcome(port: int, path: str, body: bytes | None) -> str:
 
 def main() -> None:
     cases = [*limits(), *expressions(), *schemas()]
-    (port,) = free_ports(1)
+    port = free_port()
     # Without this, glibc reserves 64 MiB of address space for each thread.
     os.environ["MALLOC_ARENA_MAX"] = "1"
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))  # The server inherits it.

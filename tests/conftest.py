@@ -1,6 +1,5 @@
 import contextlib
 import fcntl
-import functools
 import gc
 import json
 import os
@@ -12,6 +11,9 @@ from filelock import FileLock
 
 pytest.register_assert_rewrite("support", "cluster.harness")
 
+from cluster.records import Topics  # noqa: E402
+
+from phaseline.vfs import store  # noqa: E402
 from support.models import ScriptedModel  # noqa: E402
 from support.rig import Rig  # noqa: E402
 from support.servers import kafka_address, s3_environment  # noqa: E402
@@ -50,10 +52,10 @@ def shared_servers(request, tmp_path_factory):
 
     Of xdist's processes, the first to need them starts them, and stops them once no other holds the lock on `users`.
     """
-    import botocore.session
+    from aiobotocore.session import AioSession
 
     # Each S3 client would otherwise parse megabytes of the same descriptions.
-    botocore.session.create_loader = functools.cache(botocore.session.create_loader)
+    store._S3_CLIENT["session"] = AioSession()
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     notice, stack = folder / "servers.json", request.config.stash[_AT_THE_END]
@@ -83,6 +85,8 @@ async def rig(request, mode, tmp_path, monkeypatch):
         rig.join_cluster(servers.kafka)
     yield rig
     await rig.close()
+    if kafka := rig.options.get("kafka"):
+        await Topics(kafka.servers, kafka.topic_prefix).delete()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from deploy.local.cache import Missing
 from deploy.local.kafka import Kafka
 from deploy.local.minio import Minio
-from deploy.local.process import HOST, DidNotStart, Process, free_ports
+from deploy.local.process import HOST, DidNotStart, Process, free_port
 from phaseline import Client, FlowState
 from phaseline.bridge.limits import Limits
 from phaseline.definitions.codegen import skills
@@ -47,7 +47,7 @@ def start_cluster(stack: ExitStack, folder: Path, token: str, screen: Screen) ->
         return process
 
     processes, urls = {}, []
-    for number, port in enumerate(free_ports(2), 1):
+    for number, port in enumerate((free_port(), free_port()), 1):
         urls.append(f"http://{HOST}:{port}")
         node = launch(f"node-{number}", "serve", "--port", str(port), PHASELINE_TOKEN=token)
         processes[f"Node {number}  {urls[-1]}"] = node

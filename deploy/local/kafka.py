@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from deploy.local.cache import kafka_command
-from deploy.local.process import HOST, DidNotStart, Process, free_ports
+from deploy.local.process import HOST, DidNotStart, Process, free_port
 
 _TEMPLATE = Path(__file__).with_name("server.properties")
 _QUICK_START = "-XX:TieredStopAtLevel=1"
@@ -34,7 +34,7 @@ class Kafka:
     ) -> None:
         if brokers not in (1, 3):
             raise ValueError(f"expected 1 or 3 brokers, but found {brokers}")
-        self._java, ports = kafka_command(), free_ports(2 * brokers)
+        self._java, ports = kafka_command(), [free_port() for _ in range(2 * brokers)]
         java = self._java if optimize else [*self._java, _QUICK_START]
         self.brokers = [Broker(folder / f"broker-{index + 1}", java, ports[index]) for index in range(brokers)]
         self.address = ",".join(broker.address for broker in self.brokers)

@@ -5,7 +5,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from deploy.local.cache import minio_program
-from deploy.local.process import HOST, Process, free_ports
+from deploy.local.process import HOST, Process, free_port
 
 ACCESS_KEY, SECRET_KEY = "testkey", "testsecret"
 MINIO_VARIABLES = {
@@ -30,7 +30,7 @@ def aws_variables(endpoint: str) -> dict[str, str]:
 
 class Minio(Process):
     def __init__(self, folder: Path) -> None:
-        (self.port,) = free_ports(1)
+        self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.environment = aws_variables(self.url)
         """For its clients."""

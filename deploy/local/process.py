@@ -6,7 +6,6 @@ import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -18,9 +17,11 @@ class DidNotStart(Exception):
     """The message ends with the process's log."""
 
 
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:  # All are held at once, so that no two are the same.
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+def free_port() -> int:
+    """It is left in TIME_WAIT, so that for a minute a server can bind it by number but nobody is given it by chance."""
+    with socket.create_server((HOST, 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 class Process:

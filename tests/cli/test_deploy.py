@@ -1,6 +1,7 @@
 """What is in deploy/: the compose file, and `make cluster`."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -52,7 +53,7 @@ def test_the_demo_runs_on_a_local_cluster_which_then_stops(tmp_path):
     command = [sys.executable, "-m", "deploy.local.cluster", "--out", tmp_path / "out"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     output, servers = "", []
-    with subprocess.Popen(command, cwd=ROOT, env=clean_environment(TMPDIR=str(tmp_path)), **pipes) as demo:
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as demo:
         try:
             for line in demo.stdout:
                 output += line

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from support.processes import PHASELINE, Server, clean_environment
-from support.servers import kafka_address
 
 ON_A_QUEUE = {
     "activities": [
@@ -21,25 +20,24 @@ def nowhere(closed_port):
     return f"127.0.0.1:{closed_port}"
 
 
-def test_a_node_and_a_worker_share_a_settings_file(here):
+def test_a_node_and_a_worker_share_a_settings_file(here, shared_servers):
     project, prefix = here.define(ON_A_QUEUE), f"cli-{secrets.token_hex(4)}"
-    with kafka_address() as address:
-        settings = f'vfs = "blobs"\n[kafka]\nservers = "{address}"\npartitions = 2\ntopic_prefix = "{prefix}"'
-        (here.folder / "phaseline.toml").write_text(settings)
-        command = [*PHASELINE, "executor", "--queue", "notes", "--skills", f"{project}/skills.py"]
-        with (
-            Server(here.folder, "--definitions", project) as node,
-            subprocess.Popen(command, cwd=here.folder, env=clean_environment(), stdout=subprocess.PIPE) as worker,
-        ):
-            try:
-                assert worker.stdout.readline().decode() == f"Phaseline is taking tasks from {prefix}.tasks.notes\n"
-                flow = here.run("start", project, "--url", node.url).stdout.strip()
-                here.run("show", flow, "--wait", "--url", node.url)
-                assert here.run("files", flow, "agents/note/note.txt", "--url", node.url).stdout == "备注 "
-                worker.terminate()
-                assert (worker.wait(60), node.stop(signal.SIGTERM)) == (0, 0)
-            finally:
-                worker.kill()
+    settings = f'vfs = "blobs"\n[kafka]\nservers = "{shared_servers.kafka}"\npartitions = 2\ntopic_prefix = "{prefix}"'
+    (here.folder / "phaseline.toml").write_text(settings)
+    command = [*PHASELINE, "executor", "--queue", "notes", "--skills", f"{project}/skills.py"]
+    with (
+        Server(here.folder, "--definitions", project) as node,
+        subprocess.Popen(command, cwd=here.folder, env=clean_environment(), stdout=subprocess.PIPE) as worker,
+    ):
+        try:
+            assert worker.stdout.readline().decode() == f"Phaseline is taking tasks from {prefix}.tasks.notes\n"
+            flow = here.run("start", project, "--url", node.url).stdout.strip()
+            here.run("show", flow, "--wait", "--url", node.url)
+            assert here.run("files", flow, "agents/note/note.txt", "--url", node.url).stdout == "备注 "
+            worker.terminate()
+            assert (worker.wait(60), node.stop(signal.SIGTERM)) == (0, 0)
+        finally:
+            worker.kill()
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,12 @@ class Topics:
 
             await eventually(has_leaders)
 
+    async def delete(self):
+        """Each client that starts reads the list of all topics, so those that tests left would slow the later ones."""
+        async with self.admin() as admin:
+            if ours := [name for name in await admin.list_topics() if name.startswith(f"{self.prefix}.")]:
+                await admin.delete_topics(ours)
+
     async def settings(self, name):
         async with self.admin() as admin:
             resource = ConfigResource(ConfigResourceType.TOPIC, f"{self.prefix}.{name}")

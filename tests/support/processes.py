@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,18 +10,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT))  # deploy/ is no part of the installed package.
+
+from deploy.local.process import free_port  # noqa: E402
+
 PHASELINE = [sys.executable, "-m", "phaseline"]
+# A quarter of a command's start goes on loading public certificates and searching every package for plugins.
+_QUICK_START = {"SSL_CERT_FILE": str(ROOT / "tests/support/nobody.pem"), "PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
 
 def clean_environment(**extra):
     """This process's environment without the developer's own Phaseline settings."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PHASELINE_")} | extra
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PHASELINE_")}
+    return inherited | _QUICK_START | extra
 
 
 def missing(what):

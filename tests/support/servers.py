@@ -5,16 +5,14 @@ own. `own_kafka` and `own_s3` are always local processes, for tests that kill or
 """
 
 import os
-import sys
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from support.processes import ROOT, missing
+from support.processes import missing
 
-sys.path.append(str(ROOT))  # deploy/ is no part of the installed package.
-
+# isort: split
 from deploy.local.cache import Missing
 from deploy.local.kafka import Kafka
 from deploy.local.minio import ACCESS_KEY, MINIO_VARIABLES, SECRET_KEY, Minio, aws_variables
