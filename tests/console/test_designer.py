@@ -128,3 +128,11 @@ async def test_a_form_edits_and_tries_http_tools(rig, page, visit, model, errors
     await page.get_by_label("count").fill("3")
     await button(page, "Make a real call").click()
     await expect(page.get_by_text('{"count": 3}')).to_be_visible()
+
+    chosen = {"Method": "HEAD", "Goes in": "cookie", "Style": "json"}
+    for label, option in chosen.items():
+        await page.get_by_label(label).select_option(option)
+    await button(page, "Save as version 2").click()
+    await expect(button(page, "Version 2 is saved")).to_be_visible()
+    (saved,) = [each.document["tools"][0] async for each in rig.session.toolsets() if each.name == "Quotes"]
+    assert [saved["method"], saved["parameters"][0]["in"], saved["parameters"][0]["style"]] == [*chosen.values()]

@@ -50,15 +50,23 @@ export function DefinitionPage({ id, tab }: { id: string; tab: string }) {
           />
           {tab === "diagram" && <Diagram key={digest} plan={plan} />}
           {tab === "json" && <Code text={pretty(definition)} label="The definition" isJson />}
-          {tab === "schedule" && schedule && <Schedule schedule={schedule} />}
+          {tab === "schedule" && schedule && <Schedule rule={definition.schedule as Rule} schedule={schedule} />}
         </>
       )}
     </Loaded>
   );
 }
 
-const Schedule = ({ schedule }: { schedule: Schemas["ScheduleState"] }) => (
+type Rule = { cron: string; timezone?: string } | undefined;
+
+/** The rule is that of the version shown, and the ticks are those of all versions. */
+const Schedule = ({ rule, schedule }: { rule: Rule; schedule: Schemas["ScheduleState"] }) => (
   <div className="card stack">
+    {rule && (
+      <p>
+        Starts a flow at <code>{rule.cron}</code>, in {rule.timezone ?? "UTC"}
+      </p>
+    )}
     <p>
       {schedule.nextAt ? (
         <>

@@ -18,18 +18,22 @@ const SET: Spec[] = [
 const TOOL: Spec[] = [
   { key: "name", label: "Tool's name" },
   { key: "description", label: "What it does" },
-  { key: "method", label: "Method", kind: ["POST", "PUT", "PATCH", "DELETE"], hint: "GET" },
+  { key: "method", label: "Method", kind: ["POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"], hint: "GET" },
   { key: "url", label: "URL", hint: "{{config.BaseUrl}}/items/{{args.id}}" },
   { key: "headers", label: "Headers", kind: "json", hint: '{"Authorization": "Bearer {{config.ApiToken}}"}' },
   { key: "body", label: "Body", kind: "json", hint: '{"count": "{{args.count}}"}' },
+  { key: "bodyType", label: "Sent as", kind: ["form", "multipart", "text", "binary"], hint: "json" },
+  { key: "timeout", label: "Timeout", hint: "30s" },
   { key: "responseMapping", label: "Part of the response", hint: "$.items" },
   { key: "effect", label: "Effect", kind: ["ONCE"], hint: "May be repeated" },
 ];
+const STYLES = ["simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "deepObject", "json", "file"];
 const PARAMETER: Spec[] = [
   { key: "name", label: "Parameter" },
   { key: "description", label: "Meaning" },
   { key: "type", label: "Type", kind: ["integer", "number", "boolean", "array", "object"], hint: "string" },
-  { key: "in", label: "Goes in", kind: ["path", "query", "header", "body"] },
+  { key: "in", label: "Goes in", kind: ["path", "query", "header", "cookie", "body"] },
+  { key: "style", label: "Style", kind: STYLES },
   { key: "required", label: "Required", kind: "flag" },
 ];
 const NEW_TOOL = { name: "", url: "{{config.BaseUrl}}/" };
