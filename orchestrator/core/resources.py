@@ -118,6 +118,7 @@ class FlowState(FlowSummary):
     parent_flow_id: str | None
     forked_from: str | None
     paused_for: Literal["answer", "advance", "resume", "child", "budget"] | None
+    can_retry: bool = Field(description="It has failed, is no child, and its work has not been undone")
     seq: int
     updated_at: datetime
     phases: list[PhaseState]

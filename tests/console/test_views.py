@@ -225,6 +225,24 @@ async def test_without_phases_a_rollback_makes_a_visit_and_a_retry_does_not(rig,
     await expect(page.get_by_role("article", name="ask")).to_contain_text("Well?")
 
 
+async def test_retry_is_offered_only_while_it_would_work(rig, page, visit):
+    rig.echoes("book", "unbook")
+    rig.skill(lambda ctx: 1 / 0, "pay")
+    for endings, offers in [([], 1), (["FAIL"], 0)]:
+        flow = await rig.start(activities=[task("book", compensate="unbook"), task("pay")], compensateOn=endings)
+        await flow.wait()
+        await visit(f"flows/{flow.id}")
+        await expect(page.get_by_text(flow.id, exact=True)).to_be_visible()
+        await expect(page.get_by_text("Failed at pay:")).to_be_visible()
+        await expect(button(page, "Retry")).to_have_count(offers)
+
+
+async def test_a_schedule_shows_its_rule_and_its_next_tick(rig, page, visit):
+    await rig.start(activities=[human("ask")], schedule={"cron": "0 9 * * MON", "timezone": "Asia/Shanghai"})
+    await visit("definitions/test/schedule")
+    await expect(page.locator(".card")).to_contain_text("Starts a flow at 0 9 * * MON, in Asia/ShanghaiThe next tick")
+
+
 async def test_forms_for_a_boolean_a_reference_and_choices_that_are_objects(rig, page, visit):
     reference = {"$ref": "#/$defs/a", "$defs": {"a": {"type": "object", "properties": {"size": {"type": "integer"}}}}}
     activities = [

@@ -108,6 +108,7 @@ async def test_compensate_on(rig, undone, ending, status, listed):
     await flow.wait()
     await (flow.cancel() if ending == "CANCEL" else flow.respond("reject"))
     assert ((await flow.wait()).status, undone) == (status, ["b", "a"] if listed else [])
+    assert (await flow.state()).can_retry == (ending == "FAIL" and not listed)
     if listed and ending == "FAIL":
         for refused in (flow.retry, flow.rollback, flow.fork):
             with pytest.raises(Conflict, match=r"undone|compensated"):

@@ -97,15 +97,11 @@ def retry(flow: Flow, command: commands.RetryFlow, now_ms: int) -> list[Event]:
     if flow.ending != "failed":
         raise Conflict(f"expected flow {flow.id} to have failed, but it is {flow.status}")
     expect_own_master(flow, "retried")
-    if bar := bar_to_retry(flow):
-        raise Conflict(bar)
+    if not flow.can_retry:
+        raise Conflict(
+            f"the work of flow {flow.id} has been undone, so it cannot be retried; roll it back to its first phase"
+        )
     return revive(flow)
-
-
-def bar_to_retry(flow: Flow) -> str | None:
-    if flow.intact_before_seq is not None and not flow.is_draining:
-        return f"the work of flow {flow.id} has been undone, so it cannot be retried; roll it back to its first phase"
-    return None
 
 
 def revive(flow: Flow) -> list[Event]:

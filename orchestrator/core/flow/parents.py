@@ -37,7 +37,7 @@ _ENDINGS: dict[str, tuple[Any, ...]] = {"fail": ("failed", None, _PARENT_FAILED)
 
 def _effects_of(flow: Flow, order: Order, before: Order) -> list[Event]:
     if order.verb == "run":
-        return control.revive(flow) if order.runs > before.runs and can_retry(flow) else []
+        return control.revive(flow) if order.runs > before.runs and flow.can_retry else []
     if order.verb == "undo":
         is_under_way = flow.stopping and flow.stopping.compensate and not flow.ending
         return (
@@ -48,10 +48,6 @@ def _effects_of(flow: Flow, order: Order, before: Order) -> list[Event]:
     if flow.ending or (order.verb == "fail" and flow.stopping):
         return []
     return [stop(flow, "cancelled") if order.verb == "cancel" else events.FlowStopping("failed", error=_PARENT_FAILED)]
-
-
-def can_retry(flow: Flow) -> bool:
-    return flow.ending == "failed" and control.bar_to_retry(flow) is None
 
 
 def note_told(flow: Flow, command: commands.Told, now_ms: int) -> list[Event]:
@@ -75,7 +71,7 @@ def report(flow: Flow) -> commands.Hear:
     news = _news(flow, flow.order)
     if flow.ending:
         began_once = any(effect.starts for effect in flow.effects.values())
-        adoptable = can_retry(flow) or (flow.ending == "completed" and flow.intact_before_seq is None)
+        adoptable = flow.can_retry or (flow.ending == "completed" and flow.intact_before_seq is None)
         news = replace(news, began_once=began_once, compensable=bool(flow.undoable), adoptable=adoptable)
     given = flow.tree(1)
     written = flow.tree().walk("/") if flow.ending == "completed" else ()

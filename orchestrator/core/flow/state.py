@@ -142,6 +142,11 @@ class Flow(Struct, dict=True):
         return self.current >= 0
 
     @property
+    def can_retry(self) -> bool:
+        """Not once its work has been undone."""
+        return self.ending == "failed" and (self.intact_before_seq is None or self.is_draining)
+
+    @property
     def is_draining(self) -> bool:
         return self.stopping is not None or self.detour is not None
 

@@ -48,6 +48,7 @@ def flow_view(flow: Flow) -> dict[str, Json]:
         "forkedFrom": flow.source and flow.source.flow_id,
         "stuck": stuck_because(flow),
         "pausedFor": _paused_for(flow),
+        "canRetry": flow.can_retry and not (flow.ancestry or flow.sealed),
         "seq": flow.seq,
         "createdAt": timestamp(flow.created_ms),
         "updatedAt": timestamp(flow.updated_ms),

@@ -18,7 +18,7 @@ export function Actions({ flow, run }: { flow: Flow; run: Run }) {
   const plain = {
     advance: flow.pausedFor === "advance",
     resume: flow.pausedFor === "resume",
-    retry: flow.status === "failed" && isRoot,
+    retry: flow.canRetry,
     pause: isOpen && flow.pausedFor !== "resume",
   };
   return (
