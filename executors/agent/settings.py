@@ -92,13 +92,15 @@ class McpSettings(_Table):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = Field(default={}, repr=False)
+    cwd: str | None = None
     once: list[str] = []
     timeout: Timeout = 60_000
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
-        if (self.url is None) == (self.command is None) or (self.args or self.env if self.url else self.headers):
-            raise ValueError("expected either url (with headers) or command (with args and env)")
+        misplaced = self.args or self.env or self.cwd if self.url else self.headers
+        if (self.url is None) == (self.command is None) or misplaced:
+            raise ValueError("expected either url (with headers) or command (with args, env and cwd)")
         return self
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 import httpx2
@@ -33,15 +33,22 @@ async def tools_of(server: McpSettings) -> AsyncIterator[list[Tool]]:
     """The connection lives in a task of its own, so that the SDK's task groups neither wrap nor cancel ours."""
     listed: asyncio.Future[list[Tool]] = asyncio.Future()
     is_done = asyncio.Event()
+    refusal = ""
+
+    async def note(response: httpx2.Response) -> None:
+        """The SDK's errors leave out the status."""
+        nonlocal refusal
+        if response.request.method == "POST":
+            refusal = f" (HTTP {response.status_code} {response.reason_phrase})" if response.is_error else ""
 
     async def hold() -> None:
         try:
-            async with _connected(server) as client:
+            async with _connected(server, note) as client:
                 listed.set_result([_tool(client, server, each) for each in await _listing(client)])
                 await is_done.wait()
         except Exception as error:  # Once it is listed, each call reports for itself.
             if not listed.done():
-                listed.set_exception(Unreachable(_cause(error)))
+                listed.set_exception(Unreachable(_cause(error) + refusal))
 
     holding = asyncio.create_task(hold())
     try:
@@ -58,14 +65,20 @@ async def tools_of(server: McpSettings) -> AsyncIterator[list[Tool]]:
 
 
 @contextlib.asynccontextmanager
-async def _connected(server: McpSettings) -> AsyncIterator[mcp.Client]:
+async def _connected(
+    server: McpSettings, on_response: Callable[[httpx2.Response], Awaitable[None]]
+) -> AsyncIterator[mcp.Client]:
     timeout_s = server.timeout / 1000
     async with contextlib.AsyncExitStack() as stack:
         if server.url:  # The SDK follows a redirect only within the URL's origin.
-            http = await stack.enter_async_context(httpx2.AsyncClient(headers=server.headers, timeout=timeout_s))
-            transport = streamable_http_client(server.url, http_client=http)
+            http = httpx2.AsyncClient(
+                headers=server.headers, timeout=timeout_s, event_hooks={"response": [on_response]}
+            )
+            transport = streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
         else:
-            process = mcp.StdioServerParameters(command=str(server.command), args=server.args, env=server.env)
+            process = mcp.StdioServerParameters(
+                command=str(server.command), args=server.args, env=server.env, cwd=server.cwd
+            )
             transport = mcp.stdio_client(process, errlog=sys.stderr)
         yield await stack.enter_async_context(mcp.Client(transport, read_timeout_seconds=timeout_s))
 

@@ -187,4 +187,13 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         anchored["toolset_files"] = [folder / each.expanduser() for each in values["toolset_files"]]
     if "vfs" in values and "://" not in values["vfs"]:
         anchored["vfs"] = str(folder / Path(values["vfs"]).expanduser())
+    if "mcp" in values:
+        anchored["mcp"] = {name: _started_in(folder, table) for name, table in values["mcp"].items()}
     return values | anchored
+
+
+def _started_in(folder: Path, server: Any) -> Any:
+    """A table that is malformed is left for its own check."""
+    if isinstance(server, dict) and "command" in server and isinstance(cwd := server.get("cwd", ""), str):
+        return server | {"cwd": str(folder / Path(cwd).expanduser())}
+    return server

@@ -5,11 +5,11 @@ import psutil
 import pytest
 
 from phaseline import FlowFailed
-from support.models import agent, call, results_in
+from support.models import Raw, agent, call, results_in
 from support.processes import Daemon, free_port
 
 SERVER = Path(__file__).with_name("mcp_server.py")
-STDIO = {"command": sys.executable, "args": [str(SERVER)], "env": {"SHOP_TOKEN": "hush"}}
+STDIO = {"command": sys.executable, "args": [SERVER.name], "cwd": str(SERVER.parent), "env": {"SHOP_TOKEN": "hush"}}
 
 
 @pytest.mark.parametrize("transport", ["stdio", "url", "named url"])
@@ -41,7 +41,7 @@ async def test_an_agent_uses_every_page_of_a_real_servers_tools(rig, model, requ
     ]
     assert death.startswith("Error: the MCP server failed")
     alive = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
-    assert not [each for each in alive if str(SERVER) in each.cmdline()]
+    assert not [each for each in alive if SERVER.name in each.cmdline()]
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,10 @@ async def test_a_server_that_cannot_be_used_fails_the_attempt_and_says_why(rig, 
     with pytest.raises(FlowFailed, match=told):
         await (await rig.start(activities=[agent(toolSetName="Shop")])).result()
     assert model.requests == []
+
+
+async def test_a_server_that_refuses_the_connection_is_told_by_its_status(rig, model):
+    model.answer = lambda request: Raw({"detail": "who are you?"}, 401)
+    rig.options["kit"] = model.kit(settings={"mcp": {"Shop": {"url": model.url}}})
+    with pytest.raises(FlowFailed, match=r"did not list its tools: .*HTTP 401 Unauthorized"):
+        await (await rig.start(activities=[agent(toolSetName="Shop")])).result()

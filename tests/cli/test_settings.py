@@ -35,10 +35,12 @@ def test_paths_in_the_file_start_at_its_folder(encoding):
     config = Path("配置/site.toml")
     config.parent.mkdir()
     text = 'data_dir = "data"\r\nskills = ["s.py", "my.module"]\r\ndefinitions = "/flows"\r\nvfs = "blobs"'
+    text += '\r\n[mcp]\r\na.command = "./a"\r\nb = {command = "b", cwd = "sub"}\r\nc.url = "https://c.example"'
     config.write_bytes(text.encode(encoding))
     settings = load_settings(config)
     assert (settings.data_dir, settings.definitions, settings.vfs) == (Path("配置/data"), Path("/flows"), "配置/blobs")
     assert settings.skills == ["配置/s.py", "my.module"]
+    assert [each.get("cwd") for each in settings.mcp.values()] == ["配置", "配置/sub", None]
 
 
 @pytest.mark.parametrize(
