@@ -11,6 +11,7 @@ from phaseline.orchestrator.api.callers import Access
 from phaseline.orchestrator.api.server import serving
 from phaseline.orchestrator.cli.access_settings import access_from
 from phaseline.orchestrator.cli.equipment import Equipment, equipment_for
+from phaseline.orchestrator.cli.exits import WrongUsage
 from phaseline.orchestrator.cli.kafka_settings import kafka_config
 from phaseline.orchestrator.cli.logs import log_to_stderr
 from phaseline.orchestrator.cli.process import reserve_stdout, run_async
@@ -19,7 +20,7 @@ from phaseline.orchestrator.cli.settings import Settings
 from phaseline.orchestrator.cli.traces import export_traces
 from phaseline.orchestrator.client.sources import DefinitionFile
 from phaseline.orchestrator.core.errors import Unavailable
-from phaseline.orchestrator.runtime.engine import Engine, Options, open_engine
+from phaseline.orchestrator.runtime.engine import NEEDS_SHARED_STORE, Engine, Options, open_engine
 
 logger = logging.getLogger("phaseline")
 
@@ -33,6 +34,8 @@ def serve_with(settings: Settings) -> None:
     log_to_stderr("%(asctime)s %(levelname)s %(message)s", as_json=settings.log_format == "json")
     access = access_from(settings.token, settings.tokens, settings.jwt, settings.cors_origins)
     kafka = kafka_config(settings.kafka) if settings.kafka else None
+    if kafka and not settings.vfs:
+        raise WrongUsage(NEEDS_SHARED_STORE)
     files = definitions_in(settings.definitions) if settings.definitions else []
     if settings.definitions and not files:
         logger.warning("there is no definition in %s", settings.definitions)

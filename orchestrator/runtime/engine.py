@@ -55,6 +55,8 @@ from phaseline.orchestrator.runtime.upkeep.retention import retain
 from phaseline.orchestrator.runtime.upkeep.sharing import enlist, expect_no_lost_journal
 from phaseline.vfs.store import BlobStore
 
+NEEDS_SHARED_STORE = "a cluster's nodes must share a blob store; name one with --vfs, such as s3://BUCKET"
+
 if TYPE_CHECKING:
     from phaseline.orchestrator.runtime.chat.turns import Chats
     from phaseline.orchestrator.runtime.remote.outposts import Outposts
@@ -234,7 +236,7 @@ async def open_engine(options: Options) -> AsyncIterator[Engine]:
     """An engine, which holds its data directory against every other."""
     folder, (mine, other) = options.data_dir, ("replica.db", "journal.db")[:: 1 if options.kafka else -1]
     if options.kafka and not options.vfs:
-        raise Invalid("a cluster's nodes must share a blob store; name one with --vfs, such as s3://BUCKET")
+        raise Invalid(NEEDS_SHARED_STORE)
     if (folder / other).exists():
         mode = "embedded mode" if options.kafka else "a cluster"
         raise Invalid(f"{folder} holds {other}, of {mode}; use another data directory")

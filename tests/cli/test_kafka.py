@@ -65,6 +65,10 @@ def test_an_unreachable_broker_is_named_and_the_password_is_not(here, nowhere, w
     assert "hush" not in refusal
 
 
+def test_a_node_without_a_shared_blob_store_is_wrong_usage(here, nowhere):
+    assert "name one with --vfs" in here.run("serve", "--port", "0", "--kafka", nowhere, code=2).stderr
+
+
 def test_run_and_demo_say_that_they_do_not_use_kafka(here, nowhere):
     project = here.define({"activities": [{"activityId": "note"}]})
     for words in (["run", project], ["demo", "--yes"]):
