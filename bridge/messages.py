@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import msgspec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
 
 from phaseline.bridge.durations import parse_duration_ms
 from phaseline.bridge.limits import Limits
@@ -37,12 +38,14 @@ class Message(BaseModel):
         try:
             return cls.model_validate(msgspec.json.decode(data) if isinstance(data, (bytes, str)) else data)
         except ValidationError as error:
-            faults = (
-                ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
-            )
-            raise BadMessage("; ".join(faults).replace("Value error, ", "")[:1000]) from None
+            raise BadMessage("; ".join(map(_fault, error.errors()))[:1000]) from None
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise BadMessage(f"it is not JSON ({error}): {data[:100]!r}") from None
+
+
+def _fault(detail: ErrorDetails) -> str:
+    reason = "expected a JSON object" if detail["type"] == "model_type" else detail["msg"]
+    return ": ".join(filter(None, [".".join(map(str, detail["loc"])), reason.removeprefix("Value error, ")]))
 
 
 class Lenient(Message):

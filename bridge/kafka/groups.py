@@ -28,14 +28,17 @@ _GROUP = {
 
 
 class GroupReader(ConsumerRebalanceListener):  # type: ignore[misc]
-    """`room` waits until records can be taken, and gives how many. `handle` gives what is done when one is."""
+    """`room` waits until records can be taken, and gives how many.
+
+    `handle` gets a record's value and words for its place, and gives what is done when the record is.
+    """
 
     def __init__(
         self,
         config: KafkaConfig,
         topic: str,
         room: Callable[[], Awaitable[int]],
-        handle: Callable[[bytes], asyncio.Future[Any]],
+        handle: Callable[[bytes, str], asyncio.Future[Any]],
         on_assignment: Callable[[frozenset[int]], None] = lambda partitions: None,
     ) -> None:
         self._config = config
@@ -72,7 +75,9 @@ class GroupReader(ConsumerRebalanceListener):  # type: ignore[misc]
                 batches = await self._consumer.getmany(timeout_ms=1000, max_records=await self._room())
                 for partition, records in batches.items():
                     taken = self._taken.setdefault(partition, deque())
-                    taken.extend((record.offset, self._handle(record.value or b"")) for record in records)
+                    for record in records:
+                        place = f"{self._topic}, partition {record.partition}, offset {record.offset}"
+                        taken.append((record.offset, self._handle(record.value or b"", place)))
         finally:
             committing.cancel()
             await self._commit()

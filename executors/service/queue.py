@@ -81,11 +81,11 @@ class _Taker:
             await self.worker.changed.wait()
         return room
 
-    def handle(self, value: bytes) -> asyncio.Future[None]:
+    def handle(self, value: bytes, place: str) -> asyncio.Future[None]:
         taken: asyncio.Future[None] = asyncio.Future()
         if not self.worker.draining:  # Else it stays uncommitted, for whoever gets the partition next.
             self._unprepared += 1
-            self.worker.tasks.spawn(self._take(value, taken))
+            self.worker.tasks.spawn(self._take(value, place, taken))
         return taken
 
     async def follow(self, message: Json) -> Json:
@@ -95,9 +95,9 @@ class _Taker:
         pointed = Pointed.parse(message)
         return msgspec.json.decode(await self.worker.fetch(pointed.pointer.digest, pointed.pointer.url, pointed.token))
 
-    async def _take(self, value: bytes, taken: asyncio.Future[None]) -> None:
+    async def _take(self, value: bytes, place: str, taken: asyncio.Future[None]) -> None:
         try:
-            task = await self._read(value)
+            task = await self._read(value, place)
         finally:
             self._unprepared -= 1
             self.worker.changed.set()
@@ -112,13 +112,13 @@ class _Taker:
         if not taken.done():
             taken.set_result(None)
 
-    async def _read(self, value: bytes) -> TaskMessage | None:
+    async def _read(self, value: bytes, place: str) -> TaskMessage | None:
         message: Json = None
         try:
             message = msgspec.json.decode(value)
             return TaskMessage.parse(await self.follow(message))
         except (BadMessage, msgspec.DecodeError, UnicodeError, RecursionError, OSError) as error:
-            logger.warning("passed over a record that is no task, or cannot be fetched: %s", error)
+            logger.warning("passed over the record at %s, which is no task or cannot be fetched: %s", place, error)
             if isinstance(message, dict) and isinstance(message.get("token"), str):  # Its flow must not wait for ever.
                 failed = {"token": message["token"], "error": {"message": f"a worker could not read its task: {error}"}}
                 await self.sender.insist(self.topic, 0, str, msgspec.json.encode(failed))

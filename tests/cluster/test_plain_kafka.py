@@ -106,12 +106,19 @@ async def test_a_claim_without_heartbeats_fails_its_attempt(rig, topics):
     assert "no heartbeat for 1000 ms" in (await flow.wait()).error.message
 
 
-@pytest.mark.parametrize("outcome", [{"error": "text"}, {"pointer": {"digest": "sha256:" + "0" * 64}}])
-async def test_an_invalid_outcome_fails_its_activity_and_says_why(rig, topics, outcome):
+@pytest.mark.parametrize(
+    ("outcome", "why"),
+    [
+        ({"error": "text"}, "error: expected a JSON object"),
+        ({"pointer": {"digest": "sha256:" + "0" * 64}}, "its pointer names no blob"),
+    ],
+)
+async def test_an_invalid_outcome_fails_its_activity_and_says_why(rig, topics, outcome, why, caplog):
     flow = await rig.start(activities=[queued("a")])
     (task,) = await tasks_in(topics)
-    await topics.produce("activity", {"token": task["token"], **outcome})
-    assert "outcome is invalid" in (await flow.wait(30)).error.message
+    await topics.produce("activity", {"token": task["token"], **outcome}, partition=1)
+    assert f"outcome is invalid: {why}" in (await flow.wait(30)).error.message
+    await eventually(lambda: f"refused the record at {topics.prefix}.activity, partition 1, offset 0:" in caplog.text)
 
 
 async def test_large_records_travel_by_pointer_both_ways(rig, topics):

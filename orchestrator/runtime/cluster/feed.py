@@ -48,11 +48,11 @@ class Feed:
             await self._freed.wait()
         return _MAX_IN_HAND - self._in_hand
 
-    def handle(self, value: bytes) -> asyncio.Task[None]:
+    def handle(self, value: bytes, place: str) -> asyncio.Task[None]:
         """A task that is done once the record's effect is in the journal, or it has been refused."""
         message = _decode(value)
         subject = str(message.get("token") or message.get("requestId") or message.get("flowId"))
-        task = self._latest[subject] = self.tasks.spawn(self._take(message, self._latest.get(subject)))
+        task = self._latest[subject] = self.tasks.spawn(self._take(message, place, self._latest.get(subject)))
         self._in_hand += 1
 
         def done(_: object) -> None:
@@ -64,24 +64,24 @@ class Feed:
         task.add_done_callback(done)
         return task
 
-    async def _take(self, message: dict[str, Json], earlier: asyncio.Task[None] | None) -> None:
+    async def _take(self, message: dict[str, Json], place: str, earlier: asyncio.Task[None] | None) -> None:
         if earlier:
             await asyncio.wait([earlier])
         if "call" in message:  # It may take long, and the attempt's heartbeats must not wait for it.
-            self.tasks.spawn(self._answer(message))
+            self.tasks.spawn(self._answer(message, place))
         else:
-            await self._answer(message)
+            await self._answer(message, place)
 
-    async def _answer(self, message: dict[str, Json]) -> None:
+    async def _answer(self, message: dict[str, Json], place: str) -> None:
         ack: dict[str, Json] = {"id": message.get("id"), "status": 200}
         try:
             ack["body"] = await self._act_once_possible(message)
         except PhaselineError as refusal:
             ack |= {"status": refusal.status, "detail": str(refusal)}
             if refusal.status != 409 or "token" not in message:
-                logger.warning("refused a record of the activity topic: %s", refusal)
+                logger.warning("refused the record at %s: %s", place, refusal)
         except Exception:
-            logger.exception("taking a record of the activity topic failed")
+            logger.exception("taking the record at %s failed", place)
             ack |= {"status": 500}
         if message.get("id") is not None and isinstance(message.get("worker"), str):
             self._live.post(message["worker"], ack)

@@ -46,7 +46,7 @@ class Token(NamedTuple):
 
 
 def not_a_token() -> Unauthorized:
-    return Unauthorized("expected the header `Authorization: Bearer` with this attempt's token")
+    return Unauthorized("expected this attempt's token, which over HTTP goes in the header `Authorization: Bearer`")
 
 
 def blob_grant(flow: Flow, digest: str, size: int) -> str:
