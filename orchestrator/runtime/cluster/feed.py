@@ -143,18 +143,18 @@ class Feed:
         return await self._queues.pointer_if_large(flow, token, body)
 
     def _fetch(self, pointer: Json) -> bytes:
+        limits = self._engine.options.limits
         try:
-            if (size := self._blobs.size(pointer["digest"])) is None:
-                raise BadMessage(
-                    "its pointer names no blob in the store; do the worker and the nodes use the same --vfs?"
-                )
-            if size > _MESSAGE_SLACK * (limits := self._engine.options.limits).max_value_bytes:
-                raise BadMessage(limits.exceeded("max_value_bytes", f"what it points to, of {size:,} bytes,"))
-            return self._blobs.get(pointer["digest"])
+            size = self._blobs.size(pointer["digest"])
+            if size is not None and size <= _MESSAGE_SLACK * limits.max_value_bytes:
+                return self._blobs.get(pointer["digest"])
         except (KeyError, TypeError, ValueError, BadBlob) as error:
             raise BadMessage(f"its pointer cannot be followed: {error}") from None
         except OSError as error:
             raise Unavailable(f"the blob store cannot be read: {error}") from error
+        if size is None:
+            raise BadMessage("its pointer names no blob in the store; do the worker and the nodes use the same --vfs?")
+        raise BadMessage(limits.exceeded("max_value_bytes", f"what it points to, of {size:,} bytes,"))
 
 
 def _decode(value: bytes) -> dict[str, Json]:
