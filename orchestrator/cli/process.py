@@ -72,8 +72,11 @@ def run_async(main: Coroutine[Any, Any, Result]) -> Result:
         from asyncio import run
     else:
         from uvloop import run
-    gc.freeze()  # The modules are loaded by now. Or every full collection would walk them, and the one at exit too.
-    return run(main)
+    gc.freeze()  # The modules are loaded by now, and no collection need walk them.
+    try:
+        return run(main)
+    finally:
+        gc.unfreeze()  # Or a file that a skill's module holds open would never be flushed.
 
 
 def reserve_stdout() -> TextIO:

@@ -47,6 +47,21 @@ def test_a_failed_flow_shows_its_traceback_once_and_the_printed_command_retries_
     assert (here.folder / "notes.log").read_text() == "ran\n"
 
 
+def test_a_compensated_flow_gets_no_command_to_retry_it(here):
+    activities = [{"activityId": "note", "config": {"compensate": "note"}}]
+    project = here.define(one_phase("note", "fragile", activities=activities, compensateOn=["FAIL"]))
+    assert "--resume" not in here.run("run", project, code=1).stdout
+    assert (here.folder / "notes.log").read_text() == "ran\nran\n"
+
+
+def test_a_file_that_a_skills_module_holds_open_is_flushed_at_exit(here):
+    (here.folder / "logs.py").write_text(
+        "from phaseline import skill\nLOG = open('log', 'a')\n@skill('logs')\ndef logs(ctx): LOG.write('ran')"
+    )
+    here.run("run", here.define(one_phase("logs")), "--skills", "logs.py")
+    assert (here.folder / "log").read_text() == "ran"
+
+
 def test_yes_passes_confirmations_and_holds_but_no_choice(here):
     choice = {"humanMode": "CHOICE", "choices": ["red", "blue"], "prompt": "Which colour?"}
     project = here.define(

@@ -79,7 +79,7 @@ def run(
     ending = "stopped"
     try:
         state = local.start(flow_input, files) if resume is None else local.resume(resume)
-        ending = state.status
+        ending = "undone" if state.status == "failed" and not state.can_retry else state.status
     finally:
         if local.flow_id and ending in _HOW_TO_GO_ON:
             screen.line()
