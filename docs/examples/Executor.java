@@ -84,7 +84,7 @@ public class Executor {
             if (method.equals("POST")) request.header("Content-Type", "application/json");
             var answer = CLIENT.sendAsync(request.build(), HttpResponse.BodyHandlers.ofString())
                     .exceptionally(error -> null).join();
-            if (answer == null || answer.statusCode() == 429 || answer.statusCode() >= 500) return null;
+            if (answer == null || answer.statusCode() == 408 || answer.statusCode() == 429 || answer.statusCode() >= 500) return null;
             if (answer.statusCode() == 409) stop.countDown();
             return answer;
         }

@@ -59,7 +59,7 @@ async function send(attempt, signal, method, url, body) {
     .catch(() => null);
   if (answer?.status === 409) running.get(attempt.token)?.abort();
   signal.throwIfAborted();
-  return answer === null || answer.status === 429 || answer.status >= 500 ? null : answer;
+  return answer === null || [408, 429].includes(answer.status) || answer.status >= 500 ? null : answer;
 }
 
 /** The same request every second until the orchestrator takes it. Gives the answer's text. */

@@ -85,7 +85,7 @@ class Line:
                     ack = await self._post(message)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self.away(describe(error)) from error
-        if ack.status == 429 or ack.status >= 500:
+        if is_passing(ack.status):
             raise self.away(ack.detail or f"it answered {ack.status}")
         return ack
 
@@ -120,6 +120,11 @@ class Line:
             if response.status == 200:
                 return Ack(status=200, body=msgspec.json.decode(await response.read()))
             return Ack(status=response.status, detail=await detail_of(response))
+
+
+def is_passing(status: int) -> bool:
+    """Whether the same request may be taken later."""
+    return status in (408, 429) or status >= 500
 
 
 async def detail_of(response: aiohttp.ClientResponse) -> str:

@@ -20,7 +20,7 @@ import aiohttp
 from yarl import URL
 
 from phaseline.bridge.transports import describe
-from phaseline.executors.service.lines import Line, detail_of
+from phaseline.executors.service.lines import Line, detail_of, is_passing
 from phaseline.executors.service.snapshots import Source
 from phaseline.vfs.blobs import CHUNK_BYTES, Blobs, BlobWriter
 from phaseline.vfs.manifest import Changes, File
@@ -125,7 +125,7 @@ class RelayedBlobs(Blobs):
     async def _transfer(self, action: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._line.request("POST", self._url / action, **options) as response:
-                if response.status == 429 or response.status >= 500:
+                if is_passing(response.status):
                     raise self._line.away(await detail_of(response))
                 if response.status != 200:
                     raise OSError(errno.EIO, f"the orchestrator refused a file: {await detail_of(response)}")

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from phaseline import Conflict
 from phaseline.bridge.limits import Limits
@@ -146,6 +147,22 @@ async def test_links_and_executable_bits_reach_steps_later_activities_and_downlo
     assert not os.access(tmp_path / "out/tool/large", os.X_OK)
     (alone,) = await flow.download(tmp_path / "alone", "/tool/run")
     assert alone.read_bytes() == await flow.read("/tool/run") == b"lib/run.sh"
+
+
+@pytest.mark.parametrize("where", ["http"])
+async def test_an_executor_sends_again_what_timed_out(rig, place, monkeypatch):
+    timed_out, handle = set(), Route.handle
+
+    async def once_too_slow(route, request):
+        if (action := request.path.rpartition("/")[2]) not in timed_out:
+            timed_out.add(action)
+            raise web.HTTPRequestTimeout
+        return await handle(route, request)
+
+    monkeypatch.setattr(Route, "handle", once_too_slow)
+    flow = await rig.start(activities=[task("build", agent_config=place | {"retryCount": 1, "retryDelay": 0})])
+    assert await flow.result() == ["ran\n", "lib/run.sh", True]
+    assert timed_out >= {"store", "fetch", "callback"}
 
 
 async def test_a_download_neither_writes_nor_points_through_a_link_in_its_folder(rig, site, scripted, tmp_path):
