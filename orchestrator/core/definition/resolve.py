@@ -64,7 +64,8 @@ def resolve(definition: models.Definition, default_id: str, path: Path, findings
             include_exception_details=given(chat.include_exception_details, False),
             mcp_may_answer=given(chat.mcp_may_answer, False),
         ),
-        schedule=_schedule(definition.schedule, (*path, "schedule"), findings) if definition.schedule else None,
+        # An inline definition's is refused, so the cost of checking it is spared.
+        schedule=_schedule(definition.schedule, ("schedule",), findings) if definition.schedule and not path else None,
     )
 
 
