@@ -237,9 +237,10 @@ async def test_retry_is_offered_only_while_it_would_work(rig, page, visit):
         await expect(button(page, "Retry")).to_have_count(offers)
 
 
-async def test_a_schedule_shows_its_rule_and_its_next_tick(rig, page, visit):
+async def test_a_schedule_shows_the_rule_in_force_and_its_next_tick(rig, page, visit):
+    await rig.start(activities=[human("ask")], schedule={"cron": "0 8 * * TUE"})
     await rig.start(activities=[human("ask")], schedule={"cron": "0 9 * * MON", "timezone": "Asia/Shanghai"})
-    await visit("definitions/test/schedule")
+    await visit("definitions/test/schedule?version=1")
     await expect(page.locator(".card")).to_contain_text("Starts a flow at 0 9 * * MON, in Asia/ShanghaiThe next tick")
 
 

@@ -50,7 +50,7 @@ export function DefinitionPage({ id, tab }: { id: string; tab: string }) {
           />
           {tab === "diagram" && <Diagram key={digest} plan={plan} />}
           {tab === "json" && <Code text={pretty(definition)} label="The definition" isJson />}
-          {tab === "schedule" && schedule && <Schedule rule={definition.schedule as Rule} schedule={schedule} />}
+          {tab === "schedule" && schedule && <Schedule id={id} schedule={schedule} />}
         </>
       )}
     </Loaded>
@@ -59,14 +59,21 @@ export function DefinitionPage({ id, tab }: { id: string; tab: string }) {
 
 type Rule = { cron: string; timezone?: string } | undefined;
 
-/** The rule is that of the version shown, and the ticks are those of all versions. */
-const Schedule = ({ rule, schedule }: { rule: Rule; schedule: Schemas["ScheduleState"] }) => (
-  <div className="card stack">
-    {rule && (
+/** Only the latest version's rule starts flows, whichever version is shown. */
+function RuleInForce({ id }: { id: string }) {
+  const rule = useDefinition(id).data?.definition.schedule as Rule;
+  return (
+    rule && (
       <p>
         Starts a flow at <code>{rule.cron}</code>, in {rule.timezone ?? "UTC"}
       </p>
-    )}
+    )
+  );
+}
+
+const Schedule = ({ id, schedule }: { id: string; schedule: Schemas["ScheduleState"] }) => (
+  <div className="card stack">
+    <RuleInForce id={id} />
     <p>
       {schedule.nextAt ? (
         <>
