@@ -1,8 +1,12 @@
 """Starting a flow from a multipart form: a part with a file name is a file, and any other is a field."""
 
+import re
 from collections.abc import AsyncIterator
+from email.message import Message
+from email.utils import collapse_rfc2231_value
+from urllib.parse import unquote
 
-from aiohttp import BodyPartReader, parse_content_disposition
+from aiohttp import BodyPartReader
 from aiohttp.http import HttpProcessingError
 
 from phaseline.bridge.values import Json
@@ -35,10 +39,14 @@ async def read_form(call: Call[Query]) -> tuple[dict[str, Json], list[tuple[str,
     return fields, files
 
 
-def _file_name(part: BodyPartReader) -> str | None:
-    """Browsers and curl write a quote as %22 in `filename`. In `filename*`, aiohttp has decoded it already."""
-    _, parameters = parse_content_disposition(part.headers.get("Content-Disposition"))
-    return part.filename and (part.filename if "filename*" in parameters else part.filename.replace("%22", '"'))
+def _file_name(part: BodyPartReader) -> str:
+    """`part.filename` would drop a backslash, and fail on two semicolons."""
+    headers = Message()
+    headers["Content-Type"] = part.headers.get("Content-Disposition", "").encode().decode()  # Refuses bad UTF-8.
+    name: str | tuple[str, str, str] = dict(headers.get_params([])).get("filename", "")
+    if isinstance(name, tuple):  # It is `filename*`.
+        return collapse_rfc2231_value(name, "strict")
+    return re.sub("%22|%0A|%0D", lambda escape: unquote(escape[0]), name)  # All that browsers and curl escape.
 
 
 async def _field(call: Call[Query], part: BodyPartReader) -> Json:

@@ -182,13 +182,29 @@ async def test_a_broken_body_and_a_missing_blob_are_problems(api, rig, gated):
 
 
 @pytest.mark.embedded_only
-async def test_a_file_in_a_form_keeps_a_name_with_quotes(api, gated):
-    parts = {'name="definitionId"': "gated", 'filename="a %22b%22 5%.txt"': "1", "filename*=UTF-8''c%2522%22": "2"}
-    form = "".join(f"--x\r\nContent-Disposition: form-data; {head}\r\n\r\n{text}\r\n" for head, text in parts.items())
-    headers = {"Content-Type": "multipart/form-data; boundary=x"}
-    flow = await api("POST", "/v1/flows", 201, data=f"{form}--x--\r\n", headers=headers)
+@pytest.mark.filterwarnings("ignore::aiohttp.BadContentDispositionHeader", "ignore::aiohttp.BadContentDispositionParam")
+async def test_a_file_in_a_form_keeps_its_name_or_is_refused(api, gated):
+    async def send(status, *names):
+        parts = [(b'name="definitionId"', b"gated"), *((b'name="file"; ' + name, b"1") for name in names)]
+        form = b"".join(b"--x\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % part for part in parts)
+        headers = {"Content-Type": "multipart/form-data; boundary=x"}
+        return await api("POST", "/v1/flows", status, data=form + b"--x--\r\n", headers=headers)
+
+    names = {
+        'filename="<a>"': "<a>",
+        'filename="a %22b%22 5%.txt"': 'a "b" 5%.txt',
+        'filename="a;b;c.txt"': "a;b;c.txt",
+        "filename*=UTF-8''c%2522%22": 'c%22"',
+        "filename*=UTF-8''%E4%B9%A6; filename=\"ascii\"": "书",
+        'filename="订单.csv"': "订单.csv",
+    }
+    flow = await send(201, *(head.encode() for head in names))
     listed = (await api("GET", f"{FLOW}/files", ids=flow))["items"]
-    assert [each["path"] for each in listed] == ['/inputs/a "b" 5%.txt', '/inputs/c%22"']
+    assert [each["path"] for each in listed] == [f"/inputs/{name}" for name in names.values()]
+    for name, shown in (b"a\\b.txt", r"a\\b.txt"), (b"a%0Ab", r"a\nb"):
+        assert shown in (await send(422, b'filename="%s"' % name))["errors"][0]["message"]
+    for head in b'filename="caf\xe9"', b"filename*=UTF-8''caf%E9":
+        assert "utf-8" in (await send(400, head))["detail"]
 
 
 async def test_fsspec_reads_a_flows_files(api, gated):
