@@ -1,8 +1,9 @@
 """Back-pressure: what the requests in progress may hold between them."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from aiohttp import web
@@ -17,7 +18,7 @@ STALL_S = 30.0
 SMALL_BYTES = 16 * 1024
 """A request that holds no more always fits, so that large ones cannot keep out answers and results."""
 
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 64 * 1024
 _HELD = web.RequestKey("held_bytes", int)
 
 
@@ -54,6 +55,15 @@ class Load:
 LOAD = web.AppKey("load", Load)
 
 
+async def hold_little_unsent(request: web.Request, response: web.StreamResponse) -> None:
+    """The kernel would take megabytes, and then no more until much of that has gone: slow would look like stalled."""
+    if isinstance(response, web.Response) or not hasattr(socket, "TCP_NOTSENT_LOWAT"):
+        return
+    if connection := request.get_extra_info("socket"):
+        with suppress(OSError):  # The client has gone, which the first write will tell.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _PIECE_BYTES)
+
+
 async def write(response: web.StreamResponse, data: bytes) -> None:
     """Raises `TimeoutError` if the client stalls."""
     for start in range(0, len(data), _PIECE_BYTES):
@@ -71,6 +81,14 @@ async def write_or_drop(request: web.Request, response: web.StreamResponse, data
             request.transport.abort()  # A connection that is only closed would wait to send what it holds.
         return False
     return True
+
+
+async def send_whole(request: web.Request, response: web.Response, body: bytes) -> web.StreamResponse:
+    """Left to aiohttp, a large reply that nobody reads would stay in memory for ever."""
+    stream = web.StreamResponse(status=response.status, headers=response.headers)
+    stream.content_length = len(body)
+    await write_or_drop(request, stream, body)
+    return stream
 
 
 async def receive(piece: Awaitable[Piece]) -> Piece:

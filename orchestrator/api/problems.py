@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from phaseline.bridge.values import Json
+from phaseline.orchestrator.api.load import SMALL_BYTES, send_whole
 from phaseline.orchestrator.core.errors import PhaselineError, problem_details
 
 logger = logging.getLogger("phaseline")
@@ -18,10 +19,18 @@ STREAMING = web.RequestKey("streaming", bool)
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 OPENAI_PATHS = ("/v1/chat/", "/v1/models")
 _CODES = {400: "unreadable", 413: "too_large"}
+_KEPT_CHARS = 2000
 
 
 @web.middleware
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    response = await _handled(request, handler)
+    if response.status >= 400 and isinstance(response, web.Response) and isinstance(body := response.body, bytes):
+        return response if len(body) <= SMALL_BYTES else await send_whole(request, response, body)
+    return response
+
+
+async def _handled(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except web.HTTPError as error:
@@ -57,8 +66,19 @@ def in_openai_form(details: dict[str, Json]) -> dict[str, Json]:
     return {"error": error | {"param": faults[0]["path"] if faults else None}}
 
 
+def _shortened(value: Json) -> Json:
+    """A refusal may quote its input, which can be megabytes long. The cause is often at the end."""
+    if isinstance(value, dict):
+        return {key: _shortened(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_shortened(each) for each in value]
+    is_long = isinstance(value, str) and len(value) > 2 * _KEPT_CHARS
+    return f"{value[:_KEPT_CHARS]}...{value[-_KEPT_CHARS:]}" if is_long else value
+
+
 def _response(request: web.Request, details: dict[str, Json], headers: dict[str, str]) -> web.Response:
     status, content_type = details["status"], "application/problem+json"
+    details = _shortened(details)
     if request.path.startswith(OPENAI_PATHS):
         details, content_type = in_openai_form(details), "application/json"
         # OpenAI's clients send a request again after a 409 or a 5xx. Without a key, that could start a second flow.

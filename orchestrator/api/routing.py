@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.callers import Caller, Role
-from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, write_or_drop
+from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, send_whole
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -116,13 +116,9 @@ class Route:
             return response
 
     async def _send_large(self, request: web.Request, response: web.Response, body: bytes) -> web.StreamResponse:
-        """Left to aiohttp, a reply that nobody reads would stay in memory for ever, uncounted."""
         # A command has had its effect by now, so only a read can still be turned away.
         request.app[LOAD].hold(request, len(body), may_refuse=self.method == "GET" and self.path != "/metrics")
-        stream = web.StreamResponse(status=response.status, headers=response.headers)
-        stream.content_length = len(body)
-        await write_or_drop(request, stream, body)
-        return stream
+        return await send_whole(request, response, body)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         call = Call(request, self.query.parse(dict(request.query), "the query"))

@@ -10,7 +10,7 @@ from aiohttp import web
 from phaseline.bridge.listening import is_loopback, listen
 from phaseline.orchestrator.api import console, guards
 from phaseline.orchestrator.api.callers import Access, Caller, Role
-from phaseline.orchestrator.api.load import LOAD, Load
+from phaseline.orchestrator.api.load import LOAD, Load, hold_little_unsent
 from phaseline.orchestrator.api.metrics import METRICS, Metrics
 from phaseline.orchestrator.api.openapi import document
 from phaseline.orchestrator.api.problems import as_problems
@@ -51,6 +51,7 @@ async def serving(
         raise Invalid(f"expected a public URL such as http://orchestrator:8700, but found {public_url!r}")
     app = web.Application(middlewares=[as_problems])
     app[ENGINE], app[LOAD] = engine, Load(engine.options.limits)
+    app.on_response_prepare.append(hold_little_unsent)
     if not attempts_only:
         app[METRICS] = Metrics(engine, app[LOAD])
         app.middlewares.insert(0, app[METRICS].timing)

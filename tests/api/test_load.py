@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import resource
 
 import pytest
@@ -110,6 +111,30 @@ async def test_a_client_that_stalls_gives_up_what_it_holds(rig, api, monkeypatch
     async with sent(api, f"GET /v1/flows/{flow.id}/files/inputs/large HTTP/1.1") as unread:
         assert await unread.readexactly(12) == b"HTTP/1.1 200"
         await shown(api, "http_requests", 1)
+
+
+async def test_the_kernel_holds_little_of_a_download_so_that_a_slow_reader_is_seen_to_read(rig, api, monkeypatch):
+    await rig.start(phase("one", exitHumanActivityId="ok"))
+    flow = await rig.session.start("test", files={"large": bytes(30_000_000)})
+    monkeypatch.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
+    async with sent(api, f"GET /v1/flows/{flow.id}/files/inputs/large HTTP/1.1") as reader:
+        await reader.readexactly(12)
+        await shown(api, "http_requests", 1)
+        assert len(await reader.read()) < 1_000_000  # All that the server had handed over when it gave up.
+
+
+async def test_a_refusal_quotes_a_long_input_in_part_and_does_not_wait_for_ever(rig, api, monkeypatch):
+    status, _, text = await start(api, definitionId="x" * 1_000_000)
+    assert (status, len(text) < 5000) == (404, True)
+    faulty = {f"{number:04}{'x' * 4000}": 1 for number in range(1000)}
+    status, _, text = await start(api, **faulty)
+    assert (status, len(json.loads(text)["errors"])) == (422, 1000)
+    monkeypatch.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
+    body = json.dumps({"definitionId": "test"} | faulty).encode()
+    async with sent(api, f"POST /v1/flows HTTP/1.1\r\nContent-Length: {len(body)}", body) as reader:
+        assert await reader.readexactly(12) == b"HTTP/1.1 422"
+        await shown(api, "http_request_seconds_count POST /v1/flows 422", 2)
+        assert len(await reader.read()) < len(text)
 
 
 async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):
