@@ -8,35 +8,21 @@ from functools import lru_cache
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.conn import AIOKafkaConnection, CloseReason
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 
 from phaseline.bridge.kafka.config import KafkaConfig, KafkaTrouble
+from phaseline.bridge.kafka.connections import correct_connections
 
 logger = logging.getLogger("phaseline")
 # It logs each failed reconnect, ten times a second. We say once that Kafka is away.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+correct_connections()
 
 AGAIN_S = 0.25
 _START_WITHIN_S = 15
 _STOP_WITHIN_S = 2
 _STUCK_S = 30
-
-
-def _send_or_hang_up(connection: Any, request: Any, expect_response: bool = True) -> Any:
-    """On a connection that has just been reset, uvloop raises `RuntimeError` where aiokafka expects `OSError`.
-
-    That ends a consumer's background task, after which it reads nothing for ever and reports no error.
-    """
-    try:
-        return _send(connection, request, expect_response)
-    except RuntimeError as error:
-        connection.close(reason=CloseReason.CONNECTION_BROKEN)
-        raise KafkaConnectionError(f"the connection to {connection.host}:{connection.port} broke: {error}") from error
-
-
-_send, AIOKafkaConnection.send = AIOKafkaConnection.send, _send_or_hang_up
 
 
 @lru_cache(65_536)

@@ -2,14 +2,20 @@
 
 import asyncio
 import secrets
+import time
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import uvloop
 from aiokafka import TopicPartition
+from aiokafka.conn import create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 from cluster.harness import Cluster, entries, local, queued
 from cluster.records import Topics, eventually
 
 from phaseline import NotFound, Unavailable
+from phaseline.bridge.kafka import connections
 from phaseline.bridge.kafka.clients import consumer
 from phaseline.bridge.kafka.config import KafkaConfig
 from support.rig import human
@@ -112,6 +118,25 @@ async def test_while_s3_is_down_what_needs_it_gets_503_and_afterwards_all_goes_o
             await asyncio.to_thread(s3.start)
             assert [await flow.result() for flow in flows] == [1, 1]
             assert [len(await flow.read("/agents/a/out")) for flow in flows] == [200_000, 300_000]
+
+
+async def test_a_broker_that_timed_out_is_not_waited_for_again_until_it_is_cleared(kafka, monkeypatch):
+    host, port = (await asyncio.to_thread(kafka.start)).address.split(":")
+    connect = partial(create_conn, host, int(port), request_timeout_ms=3_600_000)
+    monkeypatch.setattr(connections, "_suspect_until", {})
+    monkeypatch.setattr(connections, "BRIEF_S", 0)
+    idle = await connect()
+    kafka.freeze()
+    try:
+        for attempt in lambda: connect(request_timeout_ms=50), connect, lambda: idle.send(MetadataRequest([])):
+            with pytest.raises(TimeoutError):
+                await attempt()
+    finally:
+        kafka.thaw()
+        await idle.close()
+    later = time.monotonic() + connections.SUSPECT_FOR_S
+    monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=lambda: later))
+    await (await connect()).close()
 
 
 def test_on_uvloop_a_consumer_outlives_a_connection_that_is_reset_just_before_a_fetch(shared_servers):
