@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import uvloop
 from phaseline import Context, Orchestrator, skill
 
 MIB = 1024 * 1024
-SIZE_MIB, RUNS = 1024, 3
+SIZE_MIB, RUNS = 512, 9
 DEFINITION = {"definitionId": "move", "activities": [{"activityId": "keep"}]}
 BASELINES = {"Upload": "In", "A skill's write": "In", "Download": "Out"}
 
@@ -41,7 +40,8 @@ def copy_and_hash(source: Path, target: Path, *, durably: bool) -> None:
 
 async def speeds(folder: Path) -> dict[str, float]:
     found: dict[str, float] = {}
-    source = folder / "source"
+    source, copies = folder / "source", folder / "copies"
+    copies.mkdir()
 
     @contextmanager
     def timing(name: str) -> Iterator[None]:
@@ -51,22 +51,24 @@ async def speeds(folder: Path) -> dict[str, float]:
         started = time.perf_counter()
         yield
         found[name] = SIZE_MIB / (time.perf_counter() - started)
+        shutil.rmtree(copies)  # So that each finds pages of memory that were in use a moment ago.
+        copies.mkdir()
 
     with source.open("wb") as stream:
         stream.writelines([os.urandom(MIB)] * SIZE_MIB)
     async with Orchestrator(folder / "data", skills=[keep]) as engine:
         await engine.submit(DEFINITION)
         with timing("In"):
-            copy_and_hash(source, folder / "in", durably=True)
+            copy_and_hash(source, copies / "in", durably=True)
         with timing("Upload"):
             await (await engine.start("move", files=[source])).result()
         with timing("A skill's write"):
             flow = await engine.start("move", {"source": str(source)})
             await flow.result()
         with timing("Out"):
-            copy_and_hash(source, folder / "out", durably=False)
+            copy_and_hash(source, copies / "out", durably=False)
         with timing("Download"):
-            await flow.download(folder / "download")
+            await flow.download(copies)
     return found
 
 
@@ -77,7 +79,8 @@ def main() -> None:
             runs.append(uvloop.run(speeds(Path(folder))))
     print("| | MiB/s | fsspec and SHA-256 | share |\n|---|---|---|---|")
     for name, baseline in BASELINES.items():
-        ours, theirs = (statistics.median(run[each] for run in runs) for each in (name, baseline))
+        # A virtual machine's first touch of a page can cost more than the copy, and slow any run threefold.
+        ours, theirs = (max(run[each] for run in runs) for each in (name, baseline))
         print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.0%} |")
 
 
