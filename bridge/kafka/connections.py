@@ -14,6 +14,7 @@ from typing import Any
 
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.errors import KafkaConnectionError
+from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 BRIEF_S = 1.0
@@ -23,7 +24,7 @@ SUSPECT_FOR_S = 20.0
 
 _send, _connect = AIOKafkaConnection.send, AIOKafkaConnection.connect
 _suspect_until: dict[tuple[str, int], float] = {}
-"""The brokers that let a request time out, for any client in this process."""
+"""The brokers that let a request time out, for any client in this process, and have answered none since."""
 
 
 def correct_connections() -> None:
@@ -32,10 +33,12 @@ def correct_connections() -> None:
 
 def _send_or_hang_up(connection: Any, request: Any, expect_response: bool = True) -> Awaitable[Any]:
     try:
-        answer = _send(connection, request, expect_response)
+        answer: Awaitable[Any] = _send(connection, request, expect_response)
     except RuntimeError as error:
         connection.close(reason=CloseReason.CONNECTION_BROKEN)
         raise KafkaConnectionError(f"the connection to {connection.host}:{connection.port} broke: {error}") from error
+    if isinstance(request, JoinGroupRequest | SyncGroupRequest):  # A healthy broker holds these for other members.
+        return answer
     return _watched(connection, answer, is_quick=isinstance(request, MetadataRequest))
 
 
@@ -47,9 +50,12 @@ async def _watched(connection: Any, answer: Awaitable[Any], *, is_quick: bool) -
     broker = connection.host, connection.port
     if is_quick and time.monotonic() < _suspect_until.get(broker, 0):
         async with asyncio.timeout(BRIEF_S):
-            return await answer
-    try:
-        return await answer
-    except TimeoutError:
-        _suspect_until[broker] = time.monotonic() + SUSPECT_FOR_S
-        raise
+            result = await answer
+    else:
+        try:
+            result = await answer
+        except TimeoutError:
+            _suspect_until[broker] = time.monotonic() + SUSPECT_FOR_S
+            raise
+    _suspect_until.pop(broker, None)
+    return result

@@ -100,15 +100,18 @@ class Process:
         return self.start()
 
     def freeze(self) -> None:
-        self._signal(signal.SIGSTOP)
+        """Returns once all its threads have stopped."""
+        os.waitid(os.P_PID, self._signal(signal.SIGSTOP), os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
 
-    def _signal(self, number: int) -> None:
+    def _signal(self, number: int) -> int:
+        """Gives the process's id."""
         if not (self._process and self.is_running):
             raise ProcessLookupError(f"{self.folder.name} is not running")
         self._process.send_signal(number)
+        return self._process.pid
 
     def _is_ready(self) -> bool:
         return self._ready_text in self.log

@@ -10,6 +10,8 @@ import pytest
 import uvloop
 from aiokafka import TopicPartition
 from aiokafka.conn import create_conn
+from aiokafka.protocol.admin import ApiVersionRequest
+from aiokafka.protocol.group import SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from cluster.harness import Cluster, entries, local, queued
 from cluster.records import Topics, eventually
@@ -125,7 +127,7 @@ async def test_a_broker_that_timed_out_is_not_waited_for_again_until_it_is_clear
     connect = partial(create_conn, host, int(port), request_timeout_ms=3_600_000)
     monkeypatch.setattr(connections, "_suspect_until", {})
     monkeypatch.setattr(connections, "BRIEF_S", 0)
-    idle = await connect()
+    idle, kept = await connect(), await connect()
     kafka.freeze()
     try:
         for attempt in lambda: connect(request_timeout_ms=50), connect, lambda: idle.send(MetadataRequest([])):
@@ -134,9 +136,28 @@ async def test_a_broker_that_timed_out_is_not_waited_for_again_until_it_is_clear
     finally:
         kafka.thaw()
         await idle.close()
-    later = time.monotonic() + connections.SUSPECT_FOR_S
+    suspects = dict(connections._suspect_until)
+    await kept.send(ApiVersionRequest())  # Any answer clears it,
+    await (await connect()).close()
+    await kept.close()
+    connections._suspect_until.update(suspects)
+    later = time.monotonic() + connections.SUSPECT_FOR_S  # and so does time.
     monkeypatch.setattr(connections, "time", SimpleNamespace(monotonic=lambda: later))
     await (await connect()).close()
+
+
+async def test_a_join_that_times_out_makes_no_broker_suspect(kafka, monkeypatch):
+    host, port = (await asyncio.to_thread(kafka.start)).address.split(":")
+    monkeypatch.setattr(connections, "_suspect_until", {})
+    connection = await create_conn(host, int(port))
+    connection._request_timeout = 0
+    with pytest.raises(TimeoutError):
+        await connection.send(SyncGroupRequest("group", 1, "member", None, []))
+    assert not connections._suspect_until
+    with pytest.raises(TimeoutError):
+        await connection.send(ApiVersionRequest())
+    assert connections._suspect_until
+    await connection.close()
 
 
 def test_on_uvloop_a_consumer_outlives_a_connection_that_is_reset_just_before_a_fetch(shared_servers):
