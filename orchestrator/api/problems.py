@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.api.load import SMALL_BYTES, send_whole
+from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, send_whole
 from phaseline.orchestrator.core.errors import PhaselineError, problem_details
 
 logger = logging.getLogger("phaseline")
@@ -25,8 +25,12 @@ _KEPT_CHARS = 2000
 @web.middleware
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
     response = await _handled(request, handler)
-    if response.status >= 400 and isinstance(response, web.Response) and isinstance(body := response.body, bytes):
-        return response if len(body) <= SMALL_BYTES else await send_whole(request, response, body)
+    if not (isinstance(response, web.Response) and response.status >= 400):
+        return response
+    if isinstance(body := response.body, bytes) and len(body) > SMALL_BYTES:
+        with (load := request.app[LOAD]).admitting(request, is_exempt=True):
+            load.hold(request, len(body), may_refuse=False)
+            return await send_whole(request, response, body)
     return response
 
 
@@ -78,11 +82,11 @@ def _shortened(value: Json) -> Json:
 
 def _response(request: web.Request, details: dict[str, Json], headers: dict[str, str]) -> web.Response:
     status, content_type = details["status"], "application/problem+json"
-    details = _shortened(details)
     if request.path.startswith(OPENAI_PATHS):
         details, content_type = in_openai_form(details), "application/json"
         # OpenAI's clients send a request again after a 409 or a 5xx. Without a key, that could start a second flow.
         if status != 503 or "Idempotency-Key" not in request.headers:
             headers = headers | {"X-Should-Retry": "false"}
-    body = json.dumps(details, ensure_ascii=False).encode(errors="backslashreplace")  # It may quote broken text.
+    text = json.dumps(_shortened(details), ensure_ascii=False)
+    body = text.encode(errors="backslashreplace")  # It may quote broken text.
     return web.Response(body=body, status=status, headers=headers, content_type=content_type)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator
 from email.message import Message
-from email.utils import collapse_rfc2231_value
 from urllib.parse import unquote
 
 from aiohttp import BodyPartReader
@@ -43,9 +42,12 @@ def _file_name(part: BodyPartReader) -> str:
     """`part.filename` would drop a backslash, and fail on two semicolons."""
     headers = Message()
     headers["Content-Type"] = part.headers.get("Content-Disposition", "").encode().decode()  # Refuses bad UTF-8.
-    name: str | tuple[str, str, str] = dict(headers.get_params([])).get("filename", "")
-    if isinstance(name, tuple):  # It is `filename*`.
-        return collapse_rfc2231_value(name, "strict")
+    try:
+        name: str | tuple[str, str, str] = dict(headers.get_params([])).get("filename", "")
+        if isinstance(name, tuple):  # It is `filename*`, with a character for each byte.
+            return name[2].encode("latin-1").decode(name[0] or "utf-8")
+    except (TypeError, LookupError):
+        raise Unreadable(f"the form has a filename* that cannot be decoded: {headers['Content-Type']}") from None
     return re.sub("%22|%0A|%0D", lambda escape: unquote(escape[0]), name)  # All that browsers and curl escape.
 
 

@@ -21,6 +21,7 @@ from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.resources import FlowStatus, RequestStatus
 
 MAX_INTEGER = 2**63 - 1
+_MAX_FAULTS = 100
 
 
 def _check_flow_id(flow_id: str) -> str:
@@ -41,7 +42,9 @@ class Body(BaseModel):
         try:
             return cls.model_validate(value)
         except ValidationError as error:
-            raise Invalid(f"{what} is invalid", [cls._fault(each) for each in error.errors()]) from None
+            faults = [cls._fault(each) for each in error.errors(include_url=False)[:_MAX_FAULTS]]
+            more = f"; these are the first of {error.error_count():,} faults" * (error.error_count() > _MAX_FAULTS)
+            raise Invalid(f"{what} is invalid{more}", faults) from None
 
     @classmethod
     def _fault(cls, error: Mapping[str, Any]) -> Fault:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import resource
+import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -42,6 +43,7 @@ async def sent(api, head, body=b""):
     """A request whose answer nobody reads."""
     host, port = api.url.removeprefix("http://").split(":")
     reader, writer = await asyncio.open_connection(host, port, limit=1)
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
     writer.write(f"{head}\r\nHost: {host}\r\n\r\n".encode() + body)
     try:
         yield reader
@@ -123,18 +125,26 @@ async def test_the_kernel_holds_little_of_a_download_so_that_a_slow_reader_is_se
         assert len(await reader.read()) < 1_000_000  # All that the server had handed over when it gave up.
 
 
-async def test_a_refusal_quotes_a_long_input_in_part_and_does_not_wait_for_ever(rig, api, monkeypatch):
+async def test_a_refusal_gives_only_part_of_a_long_input_or_of_many_faults(api):
     status, _, text = await start(api, definitionId="x" * 1_000_000)
     assert (status, len(text) < 5000) == (404, True)
-    faulty = {f"{number:04}{'x' * 4000}": 1 for number in range(1000)}
-    status, _, text = await start(api, **faulty)
-    assert (status, len(json.loads(text)["errors"])) == (422, 1000)
-    monkeypatch.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
-    body = json.dumps({"definitionId": "test"} | faulty).encode()
-    async with sent(api, f"POST /v1/flows HTTP/1.1\r\nContent-Length: {len(body)}", body) as reader:
+    status, _, text = await start(api, **{f"key{number}": 1 for number in range(1000)})
+    assert (status, len(json.loads(text)["errors"]), "the first of 1,000 faults" in text) == (422, 100, True)
+    async with api.http.post(f"{api.url}/v1/chat/completions", json={"model": "m", "messages": [1] * 3000}) as response:
+        assert (response.status, len(await response.text()) < 5000) == (422, True)
+
+
+async def test_a_large_refusal_counts_until_it_is_read_or_dropped(api, monkeypatch):
+    body = json.dumps({f"{number:04}{'x' * 3900}": 1 for number in range(1000)}).encode()
+    head = f"POST /v1/definitions HTTP/1.1\r\nContent-Length: {len(body)}"
+    async with sent(api, head, body) as reader:
         assert await reader.readexactly(12) == b"HTTP/1.1 422"
-        await shown(api, "http_request_seconds_count POST /v1/flows 422", 2)
-        assert len(await reader.read()) < len(text)
+        assert (await metrics(api))["buffered_bytes"] > len(body)
+    monkeypatch.setattr("phaseline.orchestrator.api.load.STALL_S", 0.2)
+    async with sent(api, head, body) as reader:
+        await reader.readexactly(12)
+        await shown(api, "buffered_bytes", 0)
+        assert len(await reader.read()) < len(body)
 
 
 async def test_a_thousand_subscribers_of_which_some_stall_hold_up_no_flow(rig, api):

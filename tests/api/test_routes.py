@@ -196,6 +196,7 @@ async def test_a_file_in_a_form_keeps_its_name_or_is_refused(api, gated):
         'filename="a;b;c.txt"': "a;b;c.txt",
         "filename*=UTF-8''c%2522%22": 'c%22"',
         "filename*=UTF-8''%E4%B9%A6; filename=\"ascii\"": "书",
+        "filename*=''%E6%9C%AC": "本",
         'filename="订单.csv"': "订单.csv",
     }
     flow = await send(201, *(head.encode() for head in names))
@@ -205,6 +206,8 @@ async def test_a_file_in_a_form_keeps_its_name_or_is_refused(api, gated):
         assert shown in (await send(422, b'filename="%s"' % name))["errors"][0]["message"]
     for head in b'filename="caf\xe9"', b"filename*=UTF-8''caf%E9":
         assert "utf-8" in (await send(400, head))["detail"]
+    for head in b"filename*=UTF-8''a; filename*0=b", b"filename*=klingon''a":
+        assert "cannot be decoded" in (await send(400, head))["detail"]
 
 
 async def test_fsspec_reads_a_flows_files(api, gated):

@@ -127,7 +127,7 @@ async def test_a_wrong_message_is_refused_and_the_attempt_goes_on(send, attempt,
         ({"result": 1, "error": {"message": "x"}}, "result and error"),
         ({"error": {"message": "x", "retryAfter": "soon"}}, "expected a duration"),
         ({"step": {"name": "x", "files": {"/inputs/a.txt": None}}}, "read-only"),
-        ([], "valid dictionary"),
+        ([], "expected a JSON object"),
     ]:
         response = await send(attempt, "POST", "callback", json=message)
         assert (response.status, told in (await response.json())["detail"]) == (422, True), message
