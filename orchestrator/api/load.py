@@ -83,8 +83,12 @@ async def write_or_drop(request: web.Request, response: web.StreamResponse, data
     return True
 
 
-async def send_whole(request: web.Request, response: web.Response, body: bytes) -> web.StreamResponse:
-    """Left to aiohttp, a large reply that nobody reads would stay in memory for ever."""
+async def send_if_large(request: web.Request, response: web.StreamResponse, *, may_refuse: bool) -> web.StreamResponse:
+    """Left to aiohttp, a large reply that nobody reads would stay in memory for ever, uncounted."""
+    body = response.body if isinstance(response, web.Response) else None
+    if not isinstance(body, bytes) or len(body) <= SMALL_BYTES:
+        return response
+    request.app[LOAD].hold(request, len(body), may_refuse=may_refuse)
     stream = web.StreamResponse(status=response.status, headers=response.headers)
     stream.content_length = len(body)
     await write_or_drop(request, stream, body)

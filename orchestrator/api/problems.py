@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from phaseline.bridge.values import Json
-from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, send_whole
+from phaseline.orchestrator.api.load import LOAD, send_if_large
 from phaseline.orchestrator.core.errors import PhaselineError, problem_details
 
 logger = logging.getLogger("phaseline")
@@ -25,13 +25,10 @@ _KEPT_CHARS = 2000
 @web.middleware
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
     response = await _handled(request, handler)
-    if not (isinstance(response, web.Response) and response.status >= 400):
+    if response.status < 400:
         return response
-    if isinstance(body := response.body, bytes) and len(body) > SMALL_BYTES:
-        with (load := request.app[LOAD]).admitting(request, is_exempt=True):
-            load.hold(request, len(body), may_refuse=False)
-            return await send_whole(request, response, body)
-    return response
+    with request.app[LOAD].admitting(request, is_exempt=True):
+        return await send_if_large(request, response, may_refuse=False)
 
 
 async def _handled(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from phaseline.bridge.values import Json
 from phaseline.orchestrator.api.callers import Caller, Role
-from phaseline.orchestrator.api.load import LOAD, SMALL_BYTES, body_of, send_whole
+from phaseline.orchestrator.api.load import LOAD, body_of, send_if_large
 from phaseline.orchestrator.core.bodies import Query
 from phaseline.orchestrator.core.errors import Invalid, NotFound, TooLarge, Unavailable, Unreadable
 from phaseline.orchestrator.core.flow.records import Person
@@ -110,15 +110,9 @@ class Route:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         # Attempts that report make room, and a busy server must still be seen to be alive.
         with request.app[LOAD].admitting(request, is_exempt=self.public or self.path == "/metrics"):
-            response = await self._handle(request)
-            if isinstance(response, web.Response) and isinstance(body := response.body, bytes):
-                return response if len(body) <= SMALL_BYTES else await self._send_large(request, response, body)
-            return response
-
-    async def _send_large(self, request: web.Request, response: web.Response, body: bytes) -> web.StreamResponse:
-        # A command has had its effect by now, so only a read can still be turned away.
-        request.app[LOAD].hold(request, len(body), may_refuse=self.method == "GET" and self.path != "/metrics")
-        return await send_whole(request, response, body)
+            # A command has had its effect by the time of its reply, so only a read can still be turned away.
+            may_refuse = self.method == "GET" and self.path != "/metrics"
+            return await send_if_large(request, await self._handle(request), may_refuse=may_refuse)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         call = Call(request, self.query.parse(dict(request.query), "the query"))
