@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+MAX_FAULTS = 100
+"""How many are listed for one value or body."""
+
 
 @dataclass(frozen=True)
 class Fault:

@@ -11,13 +11,12 @@ from itertools import islice
 from typing import Any, NoReturn, TypeAlias
 
 from phaseline.bridge.costs import BadPattern, Meter, TooCostly, weight
-from phaseline.bridge.faults import Fault, did_you_mean, format_path
+from phaseline.bridge.faults import MAX_FAULTS, Fault, did_you_mean, format_path
 from phaseline.bridge.values import Json, is_small
 
 Flaw: TypeAlias = tuple[tuple[str | int, ...], str]
 """A place inside a schema, and what is wrong there."""
 
-MAX_FAULTS = 100
 MAX_SCHEMA_WEIGHT = 100_000
 TOO_LARGE = f"the schema is too large: it has more than {MAX_SCHEMA_WEIGHT:,} keys and values"
 _MAX_SUGGESTIONS = 5

@@ -16,12 +16,11 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from phaseline.bridge.durations import parse_duration_ms
-from phaseline.bridge.faults import Fault, did_you_mean, format_path
+from phaseline.bridge.faults import MAX_FAULTS, Fault, did_you_mean, format_path
 from phaseline.orchestrator.core.errors import Invalid
 from phaseline.orchestrator.core.resources import FlowStatus, RequestStatus
 
 MAX_INTEGER = 2**63 - 1
-_MAX_FAULTS = 100
 
 
 def _check_flow_id(flow_id: str) -> str:
@@ -42,8 +41,8 @@ class Body(BaseModel):
         try:
             return cls.model_validate(value)
         except ValidationError as error:
-            faults = [cls._fault(each) for each in error.errors(include_url=False)[:_MAX_FAULTS]]
-            more = f"; these are the first of {error.error_count():,} faults" * (error.error_count() > _MAX_FAULTS)
+            faults = [cls._fault(each) for each in error.errors(include_url=False)[:MAX_FAULTS]]
+            more = f"; these are the first of {error.error_count():,} faults" * (error.error_count() > MAX_FAULTS)
             raise Invalid(f"{what} is invalid{more}", faults) from None
 
     @classmethod
