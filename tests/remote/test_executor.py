@@ -1,7 +1,6 @@
 """A real `phaseline executor`, beside an engine whose clock the test moves."""
 
 import asyncio
-import signal
 import subprocess
 import time
 
@@ -31,10 +30,10 @@ async def test_killing_or_freezing_it_loses_no_flow_and_publishes_no_half_file(r
     await rig.reaches(flow, "held", "retrying")
     rig.clock.advance(7_200_000)
     await until(lambda: ("held", 2) in site.runs())
-    executor.process.send_signal(signal.SIGSTOP)
+    executor.freeze()
     await rig.reaches(flow, "held", "retrying", 2)
     site.release()
-    executor.process.send_signal(signal.SIGCONT)
+    executor.thaw()
     assert await flow.files() == []
     rig.clock.advance(14_400_000)
     assert (await flow.wait(30)).output == 3

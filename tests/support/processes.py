@@ -76,7 +76,9 @@ class Daemon:
         return self.stop(signal.SIGKILL)
 
     def freeze(self):
+        """Returns once all its threads have stopped."""
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
