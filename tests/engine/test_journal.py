@@ -32,6 +32,7 @@ async def test_listeners_hear_of_a_commit_only_once_it_can_be_read(journal):
     heard = []
     journal.listen(lambda commits: heard.extend(journal.store.last_seq(each.stream_id) for each in commits))
     appends = [journal.append(commit(f"s{n}", "a", None, 1)) for n in range(600)]
+    assert heard == []
     await asyncio.gather(*appends)
     assert heard == [1] * 600
     assert len(list(journal.store.commits_after(0))) == 600
